@@ -1,0 +1,124 @@
+//! How a run tells of its progress. Workers report; one sink prints.
+
+use std::cell::RefCell;
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use crate::diagnostic::Result;
+use crate::outcome::Outcome;
+use crate::{files, secret};
+
+pub enum Event<'a> {
+    /// A pass over the graph begins. It has this many stacks in each wave.
+    Pass {
+        verb: &'a str,
+        waves: &'a [(usize, usize)],
+        quiet: bool,
+    },
+    Wave {
+        number: usize,
+        stacks: usize,
+    },
+    Started {
+        label: &'a str,
+    },
+    /// What a stack is doing at the moment.
+    Status {
+        label: &'a str,
+        text: &'a str,
+    },
+    /// A line of an engine's or a hook's output. `notable` ones are shown without `-v`.
+    Line {
+        label: &'a str,
+        text: &'a str,
+        notable: bool,
+    },
+    Note {
+        label: &'a str,
+        text: &'a str,
+    },
+    Warning {
+        label: &'a str,
+        text: &'a str,
+    },
+    /// The plan that is about to be applied, where nobody was shown it before.
+    Applying(&'a Outcome),
+    Finished(&'a Outcome),
+    PassEnded,
+    /// The plan that the next question is about.
+    Proposal(&'a [Outcome]),
+    /// The terminal is needed for a question, or free again.
+    Asking(Option<&'a str>),
+}
+
+pub trait Sink {
+    fn emit(&self, event: Event);
+}
+
+/// A stack's voice: its events, and its log file. Everything is masked on the way in.
+pub struct Log {
+    pub label: String,
+    sink: Rc<dyn Sink>,
+    /// Open only for a stack that runs, so that reading a stack keeps its last log.
+    file: RefCell<Option<(PathBuf, File)>>,
+}
+
+impl Log {
+    /// An empty `label` speaks for the whole run.
+    pub fn new(label: String, sink: &Rc<dyn Sink>) -> Rc<Log> {
+        Rc::new(Log { label, sink: Rc::clone(sink), file: RefCell::new(None) })
+    }
+
+    pub fn open(&self, path: PathBuf, append: bool) -> Result<()> {
+        if !append {
+            files::remove(&path)?;
+        }
+        let file = files::open_private(&path)?;
+        *self.file.borrow_mut() = Some((path, file));
+        Ok(())
+    }
+
+    /// Masks the log once more: an apply may have printed a value before it was known to be secret.
+    pub fn close(&self) {
+        const LARGEST_REREAD: u64 = 64 << 20;
+        let Some((path, file)) = self.file.take() else { return };
+        if file.metadata().is_ok_and(|found| found.len() <= LARGEST_REREAD)
+            && let Ok(text) = fs::read_to_string(&path)
+            && let masked = secret::mask(&text)
+            && masked != text
+        {
+            let _ = fs::write(&path, masked);
+        }
+    }
+
+    /// Writes to the file alone.
+    pub fn record(&self, text: &str) {
+        if let Some((_, file)) = &mut *self.file.borrow_mut()
+            && !text.trim().is_empty()
+        {
+            // A full disk must not stop an apply halfway.
+            let _ = file.write_all((secret::mask(text.trim_end()) + "\n").as_bytes());
+        }
+    }
+
+    pub fn line(&self, text: &str, notable: bool) {
+        self.record(text);
+        self.sink.emit(Event::Line { label: &self.label, text, notable });
+    }
+
+    pub fn status(&self, text: &str) {
+        self.sink.emit(Event::Status { label: &self.label, text });
+    }
+
+    pub fn note(&self, text: &str) {
+        self.record(&format!("orch: {text}"));
+        self.sink.emit(Event::Note { label: &self.label, text });
+    }
+
+    pub fn warn(&self, text: &str) {
+        self.record(&format!("orch: warning: {text}"));
+        self.sink.emit(Event::Warning { label: &self.label, text });
+    }
+}

@@ -1,0 +1,160 @@
+//! File handling that several layers share.
+
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Component, Path, PathBuf};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::diagnostic::{IoContext, Kind, Result};
+
+/// Reads UTF-8 text without its byte order mark.
+pub fn read_text(path: &Path) -> io::Result<String> {
+    let mut text = fs::read_to_string(path)?;
+    if text.starts_with('\u{feff}') {
+        text.remove(0);
+    }
+    Ok(text)
+}
+
+pub fn read_if_present(path: &Path) -> Result<Option<String>> {
+    match read_text(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        other => other.map(Some).cannot("read", path),
+    }
+}
+
+/// Reads one of orch's versioned JSON files. One from a later release is refused, not misread.
+pub fn read_versioned<T: DeserializeOwned>(path: &Path, version: u32) -> Result<Option<T>> {
+    #[derive(serde::Deserialize)]
+    struct Header {
+        version: u32,
+    }
+    let Some(text) = read_if_present(path)? else { return Ok(None) };
+    let found = serde_json::from_str::<Header>(&text).cannot("read", path)?.version;
+    if found != version {
+        let message = format!("{} has format version {found}, and this orch reads version {version}", path.display());
+        return Err(Kind::Config.error(message).remedy("upgrade orch"));
+    }
+    serde_json::from_str(&text).map(Some).cannot("read", path)
+}
+
+/// Reads a file that only saves time, so that a missing or damaged one is no error.
+pub fn read_cached<T: DeserializeOwned>(path: &Path) -> Option<T> {
+    serde_json::from_slice(&fs::read(path).ok()?).ok()
+}
+
+pub fn pretty_json(data: &impl Serialize) -> String {
+    serde_json::to_string_pretty(data).expect("orch's records have string keys") + "\n"
+}
+
+pub fn create_private_dir(path: &Path) -> Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path).cannot("create", path)
+}
+
+/// Creates a private directory that git will not offer to commit.
+pub fn create_ignored_dir(path: &Path) -> Result<()> {
+    let ignore = path.join(".gitignore");
+    if ignore.exists() { Ok(()) } else { write_private(&ignore, "*\n") }
+}
+
+/// Replaces a file in one step, readable by its owner alone.
+pub fn write_private(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
+    create_private_dir(parent(path))?;
+    replace(path, content.as_ref(), 0o600, false).cannot("write", path)
+}
+
+/// Like [`write_private`], for what must outlast a power cut.
+pub fn write_durable(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
+    create_private_dir(parent(path))?;
+    replace(path, content.as_ref(), 0o600, true).cannot("write", path)
+}
+
+/// Replaces, in one step, a file that is meant to be committed.
+pub fn write_shared(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
+    fs::create_dir_all(parent(path)).and_then(|()| replace(path, content.as_ref(), 0o666, true)).cannot("write", path)
+}
+
+fn replace(path: &Path, content: &[u8], mode: u32, durable: bool) -> io::Result<()> {
+    let mut draft = tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(parent(path))?;
+    draft.write_all(content)?;
+    if durable {
+        draft.as_file().sync_all()?;
+    }
+    draft.persist(path)?;
+    Ok(())
+}
+
+pub fn open_private(path: &Path) -> Result<File> {
+    create_private_dir(parent(path))?;
+    OpenOptions::new().create(true).append(true).mode(0o600).open(path).cannot("open", path)
+}
+
+/// Takes other users' access away from a file that an engine may have made.
+pub fn make_private(path: &Path) {
+    let _ = fs::set_permissions(path, Permissions::from_mode(0o600));
+}
+
+/// Copies a file with its mode, never writing through what was at `to`.
+pub fn copy(from: &Path, to: &Path) -> Result<()> {
+    fs::create_dir_all(parent(to)).cannot("create", parent(to))?;
+    remove(to)?;
+    fs::copy(from, to).map(drop).cannot("copy", from)
+}
+
+pub fn copy_dir(from: &Path, to: &Path) -> io::Result<()> {
+    for entry in walkdir::WalkDir::new(from).follow_links(true) {
+        let entry = entry?;
+        let target = to.join(entry.relative_path());
+        if entry.file_type().is_dir() {
+            fs::create_dir_all(target)?;
+        } else {
+            fs::copy(entry.path(), target)?;
+        }
+    }
+    Ok(())
+}
+
+/// Removes a file, link or directory, if there is one.
+pub fn remove(path: &Path) -> Result<()> {
+    match path.symlink_metadata() {
+        Ok(found) if found.is_dir() => fs::remove_dir_all(path).cannot("remove", path),
+        Ok(_) => fs::remove_file(path).cannot("remove", path),
+        Err(_) => Ok(()),
+    }
+}
+
+/// The entries of a directory, sorted; none if it cannot be listed.
+pub fn list(dir: &Path) -> Vec<PathBuf> {
+    let mut paths: Vec<PathBuf> = fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    paths.sort();
+    paths
+}
+
+pub fn parent(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+pub fn name(path: &Path) -> &str {
+    path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+}
+
+/// Resolves `.` and `..` in an absolute path by its spelling alone, as the engines do for modules.
+pub fn normalize(path: &Path) -> PathBuf {
+    let mut clean = PathBuf::new();
+    for component in path.components() {
+        match component {
+            Component::CurDir => {}
+            Component::ParentDir => drop(clean.pop()),
+            other => clean.push(other),
+        }
+    }
+    clean
+}
+
+pub fn relative(path: &Path, base: &Path) -> String {
+    let path = pathdiff::diff_paths(path, base).unwrap_or_else(|| path.to_owned());
+    if path.as_os_str().is_empty() { ".".into() } else { path.display().to_string() }
+}

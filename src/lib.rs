@@ -1,0 +1,12 @@
+//! orch plans and applies many OpenTofu or Terraform stacks as one.
+
+mod change;
+mod diagnostic;
+mod digest;
+mod event;
+mod files;
+mod id;
+mod layout;
+mod outcome;
+mod secret;
+mod value;

@@ -1,0 +1,182 @@
+//! Secrets, and the mask that all printed text passes through.
+//!
+//! The mask is process-wide on purpose: no caller can print with the wrong one.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::{Mutex, PoisonError};
+
+use aho_corasick::{AhoCorasick, AhoCorasickKind};
+
+use crate::value::Value;
+
+pub const MASK: &str = "(sensitive)";
+
+/// Shorter secrets are masked only where they stand alone in quotes, or every `1` would vanish.
+const SHORTEST_BARE: usize = 4;
+
+/// A value that cannot be displayed, and that the mask knows from the moment it is made.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Secret(Value);
+
+impl Secret {
+    pub fn new(value: Value) -> Secret {
+        register(&value);
+        Secret(value)
+    }
+
+    pub fn expose(&self) -> &Value {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(MASK)
+    }
+}
+
+/// A stack's output.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Output {
+    Plain(Value),
+    Sensitive(Secret),
+}
+
+impl Output {
+    pub fn new(value: Value, sensitive: bool) -> Output {
+        if sensitive { Output::Sensitive(Secret::new(value)) } else { Output::Plain(value) }
+    }
+
+    pub fn expose(&self) -> &Value {
+        match self {
+            Output::Plain(value) => value,
+            Output::Sensitive(secret) => secret.expose(),
+        }
+    }
+
+    pub fn is_sensitive(&self) -> bool {
+        matches!(self, Output::Sensitive(_))
+    }
+}
+
+/// Patterns hold no white space, and neither does the text they are sought in: the engines wrap
+/// and indent what they print.
+struct Mask {
+    patterns: BTreeSet<Vec<u8>>,
+    matcher: Option<AhoCorasick>,
+}
+
+static KNOWN: Mutex<Mask> = Mutex::new(Mask { patterns: BTreeSet::new(), matcher: None });
+
+pub fn register(value: &Value) {
+    match value {
+        Value::String(text) | Value::Number(text) => register_text(text),
+        Value::List(items) => items.iter().for_each(register),
+        Value::Map(map) => map.values().for_each(register),
+        _ => {}
+    }
+}
+
+pub fn register_text(text: &str) {
+    // The engines print a JSON string as the structure that it holds.
+    if text.trim_start().starts_with(['{', '['])
+        && let Ok(structure) = Value::from_json(text)
+    {
+        register(&structure);
+    }
+    let mut mask = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+    let lines = text.lines().filter(|line| line.trim().len() >= SHORTEST_BARE);
+    for spelling in lines.chain([text]).flat_map(spellings) {
+        let mut pattern: Vec<u8> = spelling.bytes().filter(|byte| !byte.is_ascii_whitespace()).collect();
+        if pattern.is_empty() {
+            continue;
+        }
+        if pattern.len() < SHORTEST_BARE {
+            pattern = [b"\"", &pattern[..], b"\""].concat();
+        }
+        if mask.patterns.insert(pattern) {
+            mask.matcher = None;
+        }
+    }
+}
+
+/// The text as it is, and as JSON, Go's JSON, Go's `%q` and HCL would escape it.
+fn spellings(text: &str) -> Vec<String> {
+    let escaped = |text: &str| {
+        let quoted = Value::from(text).to_json();
+        quoted[1..quoted.len() - 1].to_owned()
+    };
+    let json = escaped(text);
+    let go_json = json.replace('<', "\\u003c").replace('>', "\\u003e").replace('&', "\\u0026");
+    let hcl = json.replace("${", "$${").replace("%{", "%%{");
+    vec![text.to_owned(), json.replace("\\u00", "\\x"), escaped(&json), escaped(&go_json), json, go_json, hcl]
+}
+
+pub fn mask(text: &str) -> String {
+    let mut mask = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+    if mask.patterns.is_empty() {
+        return text.to_owned();
+    }
+    let Mask { patterns, matcher } = &mut *mask;
+    let matcher = matcher.get_or_insert_with(|| {
+        let built = AhoCorasick::builder().kind(Some(AhoCorasickKind::NoncontiguousNFA)).build(patterns.iter());
+        built.expect("secrets fit in memory, so their automaton does")
+    });
+
+    let (places, squeezed): (Vec<usize>, Vec<u8>) =
+        text.bytes().enumerate().filter(|(_, byte)| !byte.is_ascii_whitespace()).unzip();
+    let mut hits: Vec<(usize, usize)> =
+        matcher.find_overlapping_iter(&squeezed).map(|hit| (places[hit.start()], places[hit.end() - 1] + 1)).collect();
+    hits.sort_unstable();
+
+    let mut masked = String::with_capacity(text.len());
+    let mut done = 0;
+    for (start, end) in hits {
+        if start >= done {
+            masked.push_str(&text[done..start]);
+            masked.push_str(MASK);
+        }
+        done = done.max(end);
+    }
+    masked + &text[done..]
+}
+
+/// Whether a setting's name says that it holds a credential.
+pub fn names_credential(name: &str) -> bool {
+    const SIGNS: [&str; 12] = [
+        "password",
+        "passwd",
+        "secret",
+        "token",
+        "credential",
+        "access_key",
+        "private_key",
+        "client_key",
+        "encryption_key",
+        "customer_key",
+        "http_auth",
+        "client_certificate",
+    ];
+    let name = name.to_lowercase();
+    name != "secret_suffix" && SIGNS.iter().any(|sign| name.contains(sign))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{mask, register_text};
+
+    #[test]
+    fn a_secret_is_masked_when_escaped_wrapped_or_indented() {
+        register_text("correct \"horse\" <battery>\nstaple-line");
+        assert_eq!(mask(r#"x "correct \"horse\" \u003cbattery\u003e\nstaple-line" y"#), r#"x "(sensitive)" y"#);
+        assert_eq!(mask("said correct\n  \"horse\" <battery>!"), "said (sensitive)!");
+        assert_eq!(mask("  + staple-line"), "  + (sensitive)");
+    }
+
+    #[test]
+    fn a_short_secret_is_masked_only_where_it_stands_alone() {
+        register_text("q7");
+        assert_eq!(mask(r#"seq7 = "q7""#), "seq7 = (sensitive)");
+    }
+}
