@@ -8,6 +8,7 @@ mod files;
 mod graph;
 mod id;
 mod layout;
+mod module;
 mod outcome;
 mod schedule;
 mod secret;
