@@ -1,6 +1,7 @@
 //! orch plans and applies many OpenTofu or Terraform stacks as one.
 
 mod change;
+mod config;
 mod diagnostic;
 mod digest;
 mod event;
@@ -10,6 +11,7 @@ mod id;
 mod layout;
 mod module;
 mod outcome;
+mod resolve;
 mod schedule;
 mod secret;
 mod value;

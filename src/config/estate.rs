@@ -1,0 +1,265 @@
+//! The stacks of some envs, and of the envs that they read from, as one graph.
+
+use std::collections::{BTreeSet, HashMap};
+use std::rc::Rc;
+
+use super::expr::{Evaluator, Sight};
+use super::project::Project;
+use super::unit::{Survey, Unit, Use};
+use crate::diagnostic::{Error, Kind, Result, Span};
+use crate::graph::{Graph, Selection};
+use crate::id::{StackId, matches_stars};
+
+/// More errors than this in one go help nobody.
+const MAX_ERRORS: usize = 20;
+
+pub struct Estate {
+    pub project: Rc<Project>,
+    /// The envs that were asked for. Stacks of any other are only read.
+    pub envs: Vec<String>,
+    pub units: Vec<Rc<Unit>>,
+    pub graph: Graph,
+    index: HashMap<StackId, usize>,
+}
+
+impl Estate {
+    /// Loads `envs`, and `others` so that their stacks can be seen as dependents.
+    pub fn load(project: &Rc<Project>, envs: &[String], others: &[String]) -> Result<Estate> {
+        let others = others.iter().filter(|env| !envs.contains(env));
+        let units = units_of(project, &envs.iter().chain(others).cloned().collect::<Vec<_>>())?;
+        let index = units.iter().enumerate().map(|(at, unit)| (unit.id.clone(), at)).collect();
+        let graph = Graph::new(&[]).expect("an empty graph has no cycle");
+        let mut estate = Estate { project: Rc::clone(project), envs: envs.to_vec(), units, graph, index };
+
+        let (mut needs, mut errors) = (Vec::new(), Vec::new());
+        for unit in &estate.units {
+            let (edges, failures): (Vec<_>, Vec<_>) = estate.edges(unit).partition(Result::is_ok);
+            needs.push(edges.into_iter().flatten().map(|(upstream, _)| upstream).collect::<BTreeSet<usize>>());
+            errors.extend(failures.into_iter().filter_map(Result::err));
+            if errors.len() >= MAX_ERRORS {
+                break;
+            }
+        }
+        Error::gather(errors)?;
+        estate.graph = Graph::new(&needs).map_err(|cycle| estate.cycle_error(&cycle))?;
+        Ok(estate)
+    }
+
+    pub fn find(&self, id: &StackId) -> Option<usize> {
+        self.index.get(id).copied()
+    }
+
+    pub fn is_chosen(&self, stack: usize) -> bool {
+        self.envs.iter().any(|env| **env == *self.units[stack].id.env)
+    }
+
+    /// The stacks of the chosen envs, external ones included.
+    pub fn chosen(&self) -> Selection {
+        (0..self.units.len()).filter(|&stack| self.is_chosen(stack)).collect()
+    }
+
+    /// A stack's name, with its env unless that goes without saying.
+    pub fn label(&self, id: &StackId) -> String {
+        id.seen_from(if let [only] = &self.envs[..] { only } else { "" })
+    }
+
+    pub fn in_wave_order(&self, stacks: &Selection) -> Vec<usize> {
+        let mut ordered: Vec<usize> = stacks.iter().copied().collect();
+        ordered.sort_by_key(|&stack| self.graph.wave(stack));
+        ordered
+    }
+
+    /// The stacks of `env` that a name or a glob means. The name of a `for_each` stack means all its instances.
+    pub fn matching(&self, pattern: &str, env: &str) -> Vec<usize> {
+        if let Some(exact) = self.find(&StackId::new(pattern, env)) {
+            return vec![exact];
+        }
+        let glob = globset::GlobBuilder::new(pattern)
+            .literal_separator(pattern != "*")
+            .build()
+            .map(|glob| glob.compile_matcher());
+        let is_meant = |name: &str| glob.as_ref().is_ok_and(|glob| glob.is_match(name));
+        let is_match = |unit: &Unit| *unit.id.env == *env && (is_meant(&unit.id.name) || *unit.declared_as == *pattern);
+        (0..self.units.len()).filter(|&stack| is_match(&self.units[stack])).collect()
+    }
+
+    pub fn names_in(&self, env: &str) -> impl Iterator<Item = &str> {
+        self.units.iter().filter(move |unit| *unit.id.env == *env).map(|unit| &*unit.id.name)
+    }
+
+    /// Words why `id` is not in the estate.
+    pub fn no_such_stack(&self, id: &StackId, kind: Kind) -> Error {
+        let name = &*id.name;
+        let instances: Vec<&str> =
+            self.matching(name, &id.env).into_iter().map(|stack| &*self.units[stack].id.name).collect();
+        if self.project.env_key(&id.env).is_none() {
+            kind.error(format!("there is no env `{}`", id.env)).suggest(&id.env, self.project.declared_envs())
+        } else if !instances.is_empty() {
+            kind.error(format!("`{name}` stands for several stacks"))
+                .remedy(format!("name one of {}", crate::diagnostic::listed(instances)))
+        } else if self.project.declaration_of(name) == Some(name) {
+            kind.error(format!("stack `{name}` does not exist in env `{}`", id.env))
+                .remedy("its `only` or `for_each` leaves it out")
+        } else {
+            kind.error(format!("there is no stack `{name}`"))
+                .remedy("`orch list` shows the stacks")
+                .suggest(name, self.names_in(&id.env))
+        }
+    }
+
+    /// Whether a stack's address is the same on every machine, as far as can be told without running anything.
+    pub fn has_portable_address(&self, unit: &Unit) -> bool {
+        let mut survey = Survey::new(Sight::Names);
+        let backend = unit.backend(
+            &mut Evaluator::new(&unit.scope, &mut survey),
+            unit.tree.as_ref().map(|tree| &*tree.root),
+            &self.project.layout,
+        );
+        let locates_by_machine = |backend: &super::Node| {
+            let settings =
+                backend.entries().flat_map(|(kind, entry)| entry.node.entries().map(move |setting| (kind, setting)));
+            settings
+                .filter(|(kind, (key, _))| super::backend::locates(kind, key))
+                .map(|(_, (_, entry))| &entry.node)
+                .chain(unit.settings.get("workspace"))
+                .any(|node| {
+                    let mut survey = Survey::new(Sight::Names);
+                    let mut evaluator = Evaluator::new(&unit.scope, &mut survey);
+                    evaluator.value(node).is_err() || evaluator.trace.volatile || evaluator.trace.secret
+                })
+        };
+        self.project.is_fixed_env(&unit.id.env)
+            && match backend {
+                Ok(Some(backend)) => backend.is_located(),
+                _ => unit.settings.get("backend").is_some_and(|backend| !locates_by_machine(backend)),
+            }
+    }
+
+    /// What stands in for a stack that is no longer in the project.
+    pub fn removed_unit(&self, id: &StackId) -> Result<Unit> {
+        Unit::unsurveyed(self.project.bare_instance(id)?)
+    }
+
+    fn edges<'a>(&'a self, unit: &'a Unit) -> impl Iterator<Item = Result<(usize, &'a Span)>> {
+        let reads = unit.uses.iter().map(|used| Ok((self.producer(used)?, &used.span)));
+        let orders = unit.after.iter().flat_map(move |(pattern, span)| {
+            let (name, env) = pattern.split_once('@').unwrap_or((pattern, &unit.id.env));
+            let mut found = self.matching(name, env);
+            found.retain(|&stack| self.units[stack].id != unit.id || *name == *unit.id.name);
+            let is_elsewhere = || {
+                self.project.env_key(env).is_some()
+                    && self.project.stack_names().any(|known| matches_stars(name, known))
+            };
+            if found.is_empty() && !is_elsewhere() {
+                return vec![Err(self.no_such_stack(&StackId::new(name, env), Kind::Config).at(span))];
+            }
+            found.into_iter().map(|upstream| Ok((upstream, span))).collect()
+        });
+        reads.chain(orders)
+    }
+
+    fn producer(&self, used: &Use) -> Result<usize> {
+        let (id, output) = (&used.reference.stack, &used.reference.output);
+        let stack = self.find(id).ok_or_else(|| self.no_such_stack(id, Kind::Config).at(&used.span))?;
+        match &self.units[stack].tree {
+            Some(tree) if !used.has_default && !tree.root.may_declare_output(output) => {
+                let error = used.span.error(format!("stack `{}` has no output `{output}`", id.name));
+                Err(error
+                    .remedy(format!("declare `output \"{output}\"` in its module"))
+                    .suggest(output, tree.root.outputs.keys()))
+            }
+            _ => Ok(stack),
+        }
+    }
+
+    fn cycle_error(&self, cycle: &[usize]) -> Error {
+        let path: Vec<String> =
+            cycle.iter().chain(&cycle[..1]).map(|&stack| self.label(&self.units[stack].id)).collect();
+        let mut error = Kind::Config.error(format!("these stacks need each other in a cycle: {}", path.join(" -> ")));
+        for (&stack, &next) in cycle.iter().zip(cycle.iter().cycle().skip(1)).take(6) {
+            if let Some((_, span)) = self.edges(&self.units[stack]).flatten().find(|(upstream, _)| *upstream == next) {
+                error = error.at(span);
+            }
+        }
+        error.remedy("remove one of these edges; a stack drops an inherited input with `NAME: !unset`")
+    }
+
+    /// Fails if two stacks, in any envs, would share a state. An address that takes a command or an
+    /// output to work out is checked when its stack runs.
+    pub fn check_addresses(&self) -> Result<()> {
+        let others =
+            self.project.sample_envs().into_iter().filter(|env| self.units.iter().all(|unit| *unit.id.env != **env));
+        let instances = others.flat_map(|env| self.project.instances(&env).unwrap_or_default());
+        let others = instances.filter_map(|instance| match instance.merged.get("backend") {
+            Some(_) => Unit::unsurveyed(instance).ok(),
+            None => Unit::new(&self.project, instance).ok(),
+        });
+        let mut owners = HashMap::new();
+        for unit in self.units.iter().cloned().chain(others.map(Rc::new)).filter(|unit| !unit.external) {
+            let mut survey = Survey::new(Sight::Machine);
+            let module = unit.tree.as_ref().map(|tree| &*tree.root);
+            let backend = unit.backend(&mut Evaluator::new(&unit.scope, &mut survey), module, &self.project.layout);
+            let backend = match backend {
+                Ok(Some(backend)) if backend.is_located() => backend,
+                // A variable that is not set yet, say, is no reason to stop `check`.
+                Err(error) if self.find(&unit.id).is_some() && !is_machine_bound(&unit, &self.project) => {
+                    return Err(error);
+                }
+                _ => continue,
+            };
+            // Some file systems ignore case.
+            let key = if backend.kind == "local" {
+                backend.address().to_string().to_lowercase()
+            } else {
+                backend.address().to_string()
+            };
+            if let Some((first, span)) = owners.insert(key, (unit.id.clone(), unit.span.clone())) {
+                let own = module.and_then(|module| module.backend.as_ref()).map(|own| &own.span);
+                let setting =
+                    unit.settings.entries_of("backend").next().map(|(_, entry)| &entry.key).or(own).unwrap_or(&span);
+                return Err(shared_state_error(&first, &unit.id, &backend.address()).at(setting).at(&unit.span));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn is_machine_bound(unit: &Unit, project: &Project) -> bool {
+    let mut survey = Survey::new(Sight::Names);
+    matches!(unit.backend(&mut Evaluator::new(&unit.scope, &mut survey), None, &project.layout), Ok(None))
+}
+
+pub fn shared_state_error(first: &StackId, second: &StackId, address: &super::Address) -> Error {
+    let error = Kind::Config.error(format!("stacks `{first}` and `{second}` would share one state: {address}"));
+    error.remedy("make the address depend on both `${{ env }}` and `${{ stack }}`")
+}
+
+fn units_of(project: &Project, envs: &[String]) -> Result<Vec<Rc<Unit>>> {
+    let (mut envs, mut next) = (envs.to_vec(), 0);
+    let (mut units, mut errors) = (Vec::new(), Vec::new());
+    while let Some(env) = envs.get(next).cloned() {
+        next += 1;
+        for instance in project.instances(&env)? {
+            match Unit::new(project, instance) {
+                Ok(unit) => {
+                    let ordered = unit.after.iter().filter_map(|(name, _)| Some(name.split_once('@')?.1));
+                    for other in unit.uses.iter().map(|used| &*used.reference.stack.env).chain(ordered) {
+                        if other != env && !envs.iter().any(|env| env == other) && project.env_key(other).is_some() {
+                            envs.push(other.to_owned());
+                        }
+                    }
+                    units.push(Rc::new(unit));
+                }
+                Err(error) if error.kind == Kind::Limit => return Err(error),
+                Err(error) => errors.push(error),
+            }
+            if errors.len() >= MAX_ERRORS {
+                break;
+            }
+        }
+        if envs.len() > super::limits::MAX_FILES {
+            return Err(super::limits::exceeded("references lead from env to env without end"));
+        }
+    }
+    Error::gather(errors).map(|()| units)
+}

@@ -1,0 +1,172 @@
+//! `output`, `getenv`, `file`, `cmd` and `secret`.
+
+use minijinja::machinery::ast::{Call, CallArg, Expr};
+
+use super::walk::Code;
+use super::{Answer, Evaluator, OutputCall, as_text, jinja};
+use crate::diagnostic::{Error, Kind, Result};
+use crate::files;
+use crate::id::{Reference, StackId};
+use crate::value::{Unknown, Value};
+
+const UNKNOWN_TEXT: Value = Value::Unknown(Unknown::Text);
+
+fn usage(signature: &str) -> Error {
+    Kind::Config.error("these arguments do not fit the function").remedy(format!("write {signature}"))
+}
+
+impl Evaluator<'_> {
+    pub(super) fn call(&mut self, call: &Call, code: Code) -> Result<Value> {
+        let Expr::Var(name) = &call.expr else {
+            return Err(Kind::Config
+                .error("values have no methods")
+                .remedy("use a filter, such as `text | upper` or `map | items`"));
+        };
+        let value = match name.id {
+            "output" => self.output(&call.args, code)?,
+            "getenv" => self.getenv(&call.args, code)?,
+            "file" => self.file(&call.args, code)?,
+            "cmd" => self.cmd(&call.args, code)?,
+            "secret" => {
+                let [CallArg::Pos(inner)] = &call.args[..] else { return Err(usage("secret(VALUE)")) };
+                self.derived(|this| {
+                    this.trace.secret = true;
+                    this.eval(inner, code)
+                })?
+            }
+            "range" | "dict" => match self.arguments(&call.args, code)? {
+                arguments if arguments.has_unknown() => Value::UNKNOWN,
+                arguments => jinja::function(name.id, &arguments)?,
+            },
+            other => {
+                let known = ["output", "getenv", "file", "cmd", "secret", "range", "dict"];
+                return Err(code.place(&call.expr).error(format!("unknown function `{other}`")).suggest(other, known));
+            }
+        };
+        self.take_in(&value);
+        Ok(value)
+    }
+
+    fn output(&mut self, arguments: &[CallArg], code: Code) -> Result<Value> {
+        let misuse = || usage("output('STACK.NAME'), with any of mock=VALUE, default=VALUE and env='ENV'");
+        let [CallArg::Pos(target), options @ ..] = arguments else { return Err(misuse()) };
+        let (mut mock, mut default, mut env) = (None, None, None);
+        for option in options {
+            match option {
+                CallArg::Kwarg("mock", expr) => mock = Some(expr),
+                CallArg::Kwarg("default", expr) => default = Some(expr),
+                CallArg::Kwarg("env", expr) => env = Some(self.fixed_name(expr, code)?),
+                CallArg::Kwarg(other, _) => {
+                    let error = code.span.narrowed_to(other).error(format!("`output` has no argument `{other}`"));
+                    return Err(error.suggest(other, ["mock", "default", "env"]));
+                }
+                _ => return Err(misuse()),
+            }
+        }
+        let (name, span) = (self.fixed_name(target, code)?, code.place(target));
+        let Some((stack, output)) =
+            name.rsplit_once('.').filter(|(stack, output)| !stack.is_empty() && !output.is_empty())
+        else {
+            return Err(span
+                .error(format!("`{name}` does not name a stack and an output"))
+                .remedy("write 'STACK.NAME', such as 'vpc.id'"));
+        };
+        let stack = StackId::new(stack, env.as_deref().unwrap_or(&self.scope.id.env));
+        let reference = Reference { stack, output: output.to_owned() };
+        let call =
+            OutputCall { reference: &reference, span: &span, has_mock: mock.is_some(), has_default: default.is_some() };
+        let answer = self.world.output(&call)?;
+        self.trace.reads.insert(reference);
+        if self.explores() {
+            mock.into_iter().chain(default).try_for_each(|expr| self.eval(expr, code).map(drop))?;
+        }
+        match (answer, mock, default) {
+            (Answer::Value(output), ..) => {
+                self.trace.secret |= output.is_sensitive();
+                Ok(output.expose().clone())
+            }
+            (Answer::Mock, Some(mock), _) => {
+                self.trace.mock = true;
+                self.eval(mock, code)
+            }
+            (Answer::Default, _, Some(default)) => self.eval(default, code),
+            _ => Ok(Value::UNKNOWN),
+        }
+    }
+
+    /// Part of a reference. The graph is drawn before anything runs, so it cannot depend on what does.
+    fn fixed_name(&mut self, expr: &Expr, code: Code) -> Result<String> {
+        as_text(&self.eval(expr, code)?)?.ok_or_else(|| {
+            let error = code.place(expr).error("a reference must be known before anything runs");
+            error.remedy("write it out, or build it from `env`, `stack`, `vars` and `each` alone")
+        })
+    }
+
+    fn getenv(&mut self, arguments: &[CallArg], code: Code) -> Result<Value> {
+        let (name, fallback) = match arguments {
+            [CallArg::Pos(name)] => (name, None),
+            [CallArg::Pos(name), CallArg::Pos(fallback) | CallArg::Kwarg("default", fallback)] => {
+                (name, Some(fallback))
+            }
+            _ => return Err(usage("getenv(NAME) or getenv(NAME, DEFAULT)")),
+        };
+        self.trace.volatile = true;
+        let name = as_text(&self.eval(name, code)?)?.filter(|_| !self.explores());
+        match (name.as_deref().map(|name| (name, std::env::var(name))), fallback) {
+            (Some((_, Ok(value))), _) => Ok(Value::String(value)),
+            (Some(_), Some(fallback)) => self.eval(fallback, code),
+            (Some((name, Err(_))), None) => Err(Kind::Config
+                .error(format!("the environment variable {name} is not set"))
+                .remedy(format!("set it, or give a default: getenv('{name}', DEFAULT)"))),
+            (None, Some(fallback)) if self.explores() => {
+                Ok(if self.eval(fallback, code)?.as_text().is_some() { UNKNOWN_TEXT } else { Value::UNKNOWN })
+            }
+            (None, _) => Ok(UNKNOWN_TEXT),
+        }
+    }
+
+    fn file(&mut self, arguments: &[CallArg], code: Code) -> Result<Value> {
+        let (name, fallback) = match arguments {
+            [CallArg::Pos(name)] => (name, None),
+            [CallArg::Pos(name), CallArg::Pos(fallback) | CallArg::Kwarg("default", fallback)] => {
+                (name, Some(fallback))
+            }
+            _ => return Err(usage("file(PATH) or file(PATH, DEFAULT)")),
+        };
+        let Some(name) = as_text(&self.eval(name, code)?)? else { return Ok(UNKNOWN_TEXT) };
+        let path = files::normalize(&self.scope.root.join(&name));
+        self.trace.files.insert(path.clone());
+        match fallback {
+            Some(fallback) if self.explores() => self.eval(fallback, code).map(|_| Value::UNKNOWN),
+            None if self.explores() => Ok(UNKNOWN_TEXT),
+            Some(fallback) if self.scope.files.files_under(&path, 0).is_empty() => self.eval(fallback, code),
+            _ => {
+                let text = self.scope.files.read(&path, &name);
+                text.map(Value::String).map_err(|error| error.remedy("paths are relative to the project root"))
+            }
+        }
+    }
+
+    fn cmd(&mut self, arguments: &[CallArg], code: Code) -> Result<Value> {
+        let misuse = || usage("cmd(['PROGRAM', 'ARGUMENT', ...]); no shell is involved");
+        let (arguments, trace) = self.traced(|this| this.arguments(arguments, code))?;
+        self.trace.volatile = true;
+        let words = match &arguments.positional[..] {
+            [Value::List(words)] => words,
+            words => words,
+        };
+        if words.is_empty() || !arguments.named.is_empty() {
+            return Err(misuse());
+        }
+        if trace.secret {
+            let error = Kind::Config.error("a secret cannot be an argument of `cmd`, where other users could see it");
+            return Err(error.remedy("let the command read it from a file or an environment variable"));
+        }
+        let argv: Option<Vec<String>> = words.iter().map(as_text).collect::<Result<_>>()?;
+        let printed = match argv.filter(|_| !trace.mock) {
+            Some(argv) => self.world.command(argv)?,
+            None => None,
+        };
+        Ok(printed.map_or(UNKNOWN_TEXT, Value::String))
+    }
+}

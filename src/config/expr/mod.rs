@@ -1,0 +1,287 @@
+//! Evaluates `${{ }}` expressions and templates.
+//!
+//! minijinja parses them and supplies operators, filters and tests, but orch walks the syntax tree
+//! itself. That is what lets an unknown pass through an expression, a secret or a mock leave a
+//! trace, and one pass with everything unknown find the edges in every branch that may be taken.
+
+mod filters;
+mod functions;
+mod jinja;
+mod template;
+mod text;
+mod walk;
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::PathBuf;
+use std::rc::Rc;
+
+pub use self::text::Piece;
+use super::files::Source;
+use super::limits::{self, MAX_EXPRESSION_BYTES, MAX_EXPRESSION_DEPTH, MAX_WORK, STEP_WORK};
+use super::node::{Data, Node, Tag};
+use crate::diagnostic::{Kind, Result, Span};
+use crate::digest::Hasher;
+use crate::id::{Reference, StackId};
+use crate::secret::{self, Output};
+use crate::value::{Unknown, Value};
+
+/// What an expression can name.
+#[derive(Clone)]
+pub struct Scope {
+    pub id: StackId,
+    pub vars: Option<Node>,
+    pub each: Option<Value>,
+    pub root: PathBuf,
+    pub files: Rc<dyn Source>,
+}
+
+/// How much an evaluation may look at.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Sight {
+    /// `env`, `stack`, `vars` and `each`. The rest is unknown, and an undecided condition takes both branches.
+    Names,
+    /// Files and environment variables as well.
+    Machine,
+}
+
+pub struct OutputCall<'a> {
+    pub reference: &'a Reference,
+    pub span: &'a Span,
+    pub has_mock: bool,
+    pub has_default: bool,
+}
+
+pub enum Answer {
+    Value(Output),
+    Mock,
+    Default,
+}
+
+impl Answer {
+    pub const UNKNOWN: Answer = Answer::Value(Output::Plain(Value::UNKNOWN));
+}
+
+/// Answers what an expression cannot work out alone.
+pub trait World {
+    fn sight(&self) -> Sight;
+    fn output(&mut self, call: &OutputCall) -> Result<Answer>;
+    /// The command's output, if it is to be had.
+    fn command(&mut self, argv: Vec<String>) -> Result<Option<String>>;
+}
+
+/// What went into a value.
+#[derive(Clone, Default)]
+pub struct Trace {
+    pub secret: bool,
+    pub mock: bool,
+    /// It came from `getenv` or `cmd`, and so may differ between machines.
+    pub volatile: bool,
+    pub reads: BTreeSet<Reference>,
+    pub files: BTreeSet<PathBuf>,
+}
+
+impl Trace {
+    pub fn absorb(&mut self, other: &Trace) {
+        self.secret |= other.secret;
+        self.mock |= other.mock;
+        self.volatile |= other.volatile;
+        self.reads.extend(other.reads.iter().cloned());
+        self.files.extend(other.files.iter().cloned());
+    }
+}
+
+pub struct Evaluator<'a> {
+    scope: &'a Scope,
+    world: &'a mut dyn World,
+    pub trace: Trace,
+    /// Every expression and all that it took in, which tells two unknown results apart.
+    pub ingredients: Option<Hasher>,
+    /// Each var is evaluated once. `None` marks one that is under way.
+    vars: HashMap<*const Node, Option<(Value, Trace)>>,
+    /// A template's own variables, innermost last.
+    locals: Vec<(String, Value, Trace)>,
+    /// Set while a `.tf` file is generated.
+    hidden: Option<template::Hidden>,
+    work: usize,
+    depth: usize,
+}
+
+impl<'a> Evaluator<'a> {
+    pub fn new(scope: &'a Scope, world: &'a mut dyn World) -> Evaluator<'a> {
+        let (trace, vars) = (Trace::default(), HashMap::new());
+        Evaluator { scope, world, trace, ingredients: None, vars, locals: Vec::new(), hidden: None, work: 0, depth: 0 }
+    }
+
+    pub fn value(&mut self, node: &Node) -> Result<Value> {
+        let value = match &node.data {
+            Data::Text(text) if text.contains("${{") => return self.interpolate(text, &node.span),
+            Data::List(items) => {
+                return items.iter().map(|item| self.value(item)).collect::<Result<_>>().map(Value::List);
+            }
+            Data::Map(_) => return self.laid_over(Value::Null, node),
+            Data::Layered(layers) => return self.layered(&layers.0, &layers.1),
+            _ => node.to_literal(),
+        };
+        self.spend(value.weight()).map_err(|error| error.at(&node.span))?;
+        self.take_in(&value);
+        Ok(value)
+    }
+
+    /// Evaluates something, and says what went into it alone.
+    pub fn traced<T>(&mut self, evaluate: impl FnOnce(&mut Self) -> Result<T>) -> Result<(T, Trace)> {
+        let outer = std::mem::take(&mut self.trace);
+        let result = evaluate(self);
+        let inner = std::mem::replace(&mut self.trace, outer);
+        self.trace.absorb(&inner);
+        Ok((result?, inner))
+    }
+
+    /// A string's literal parts, and its expressions' values as text, or `None` where unknown.
+    pub fn pieces<'t>(&mut self, text: &'t str, span: &Span) -> Result<Vec<(Piece<'t>, Option<String>)>> {
+        let evaluated = split(text, span)?.into_iter().map(|piece| {
+            let text = match piece {
+                Piece::Literal(literal) => {
+                    self.take_in(&literal.into());
+                    Some(literal.to_owned())
+                }
+                Piece::Expression(source) => {
+                    let value = self.expression(source, span)?;
+                    as_text(&value).map_err(|error| error.at(&span.narrowed_to(source)))?
+                }
+            };
+            Ok((piece, text))
+        });
+        evaluated.collect()
+    }
+
+    fn interpolate(&mut self, text: &str, span: &Span) -> Result<Value> {
+        // A block scalar ends in a newline that nobody means as part of the value.
+        if let [Piece::Literal(""), Piece::Expression(source), Piece::Literal("")] =
+            split(text.trim_end_matches('\n'), span)?[..]
+        {
+            return self.expression(source, span);
+        }
+        let text: Option<String> = self.pieces(text, span)?.into_iter().map(|(_, text)| text).collect();
+        Ok(text.map_or(Value::Unknown(Unknown::Text), Value::String))
+    }
+
+    fn expression(&mut self, source: &str, span: &Span) -> Result<Value> {
+        if source.len() > MAX_EXPRESSION_BYTES {
+            return Err(
+                limits::exceeded(&format!("an expression longer than {} KiB", MAX_EXPRESSION_BYTES >> 10)).at(span)
+            );
+        }
+        let span = span.narrowed_to(source);
+        let tree = minijinja::machinery::parse_expr(source).map_err(|error| jinja::syntax_error(&error).at(&span))?;
+        self.take_in(&source.into());
+        self.eval(&tree, walk::Code { source, span: &span })
+    }
+
+    fn layered(&mut self, weak: &Node, strong: &Node) -> Result<Value> {
+        if strong.as_map().is_some() {
+            let under = self.value(weak)?;
+            return self.laid_over(under, strong);
+        }
+        match self.value(strong)? {
+            over @ Value::Map(_) => match self.value(weak)? {
+                Value::Unknown(Unknown::Anything) => Ok(Value::UNKNOWN),
+                under => Ok(under.merged_with(over)),
+            },
+            Value::Unknown(Unknown::Anything) if self.explores() => self.value(weak).map(|_| Value::UNKNOWN),
+            over => Ok(over),
+        }
+    }
+
+    /// Evaluates `node` as the stronger layer over a value.
+    fn laid_over(&mut self, under: Value, node: &Node) -> Result<Value> {
+        let Some(entries) = node.as_map() else { return Ok(under.merged_with(self.value(node)?)) };
+        let is_open = under == Value::UNKNOWN;
+        let mut map = if let Value::Map(map) = under { map } else { Default::default() };
+        for (key, entry) in entries {
+            if key.replace("$${{", "").contains("${{") {
+                let error = entry.key.error("a key cannot be an expression");
+                return Err(error.remedy("build the whole map in one expression: \"${{ {vars.name: 1} }}\""));
+            }
+            let key = key.replace("$${{", "${{");
+            let under = map.remove(&key).filter(|_| entry.node.tag != Some(Tag::Replace)).unwrap_or_default();
+            if !entry.node.is_unset() {
+                map.insert(key, self.laid_over(under, &entry.node)?);
+            }
+        }
+        Ok(if is_open { Value::UNKNOWN } else { Value::Map(map) })
+    }
+
+    fn var(&mut self, node: &Node) -> Result<Value> {
+        let key = std::ptr::from_ref(node);
+        match self.vars.get(&key) {
+            Some(Some((value, trace))) => {
+                self.trace.absorb(trace);
+                return Ok(value.clone());
+            }
+            Some(None) => {
+                return Err(node
+                    .span
+                    .error("this var is defined in terms of itself")
+                    .remedy("give the two values different names"));
+            }
+            None => self.vars.insert(key, None),
+        };
+        let (locals, hidden) = (std::mem::take(&mut self.locals), self.hidden.take());
+        let result = self.traced(|this| this.value(node));
+        (self.locals, self.hidden) = (locals, hidden);
+        self.vars.remove(&key);
+        let (value, trace) = result?;
+        self.vars.insert(key, Some((value.clone(), trace)));
+        Ok(value)
+    }
+
+    /// Evaluates something that makes a new value from its operands. What is made from a secret is one too.
+    fn derived(&mut self, evaluate: impl FnOnce(&mut Self) -> Result<Value>) -> Result<Value> {
+        let (value, trace) = self.traced(evaluate)?;
+        if trace.secret {
+            secret::register(&value);
+        }
+        Ok(value)
+    }
+
+    fn explores(&self) -> bool {
+        self.world.sight() == Sight::Names
+    }
+
+    fn take_in(&mut self, value: &Value) {
+        if let Some(ingredients) = &mut self.ingredients {
+            ingredients.add(value.to_json());
+        }
+    }
+
+    fn spend(&mut self, work: usize) -> Result<()> {
+        self.work = self.work.saturating_add(work.max(STEP_WORK));
+        if self.work > MAX_WORK {
+            return Err(limits::exceeded("one stack's expressions take too many steps, or make too much data"));
+        }
+        if self.depth > MAX_EXPRESSION_DEPTH {
+            return Err(limits::exceeded(&format!(
+                "expressions and vars nest deeper than {MAX_EXPRESSION_DEPTH} levels"
+            )));
+        }
+        Ok(())
+    }
+}
+
+fn split<'t>(text: &'t str, span: &Span) -> Result<Vec<Piece<'t>>> {
+    text::split(text).map_err(|open| {
+        let error = span.narrowed_to(open).error("this expression has no closing `}}`");
+        error.remedy("close its quotes and brackets; if it holds ` #`, put the whole value in quotes; `$${{` writes a literal `${{`")
+    })
+}
+
+/// A value as it reads inside a string, or `None` if it is unknown.
+fn as_text(value: &Value) -> Result<Option<String>> {
+    match value.as_text() {
+        None if !value.is_unknown() => {
+            let error = Kind::Config.error(format!("this is {}, which cannot be part of a string", value.type_name()));
+            Err(error.remedy("make the expression the whole value, or end it with `| tojson` or `| join(',')`"))
+        }
+        text => Ok(text),
+    }
+}

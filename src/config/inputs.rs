@@ -1,0 +1,101 @@
+//! Inputs from outside `stacks.yaml`, and the check that every required variable has a value.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use super::unit::Unit;
+use super::yaml;
+use crate::diagnostic::{Error, Kind, Result, SourceFile};
+use crate::files;
+use crate::module::{Module, Variable};
+use crate::value::{Map, Value, hcl};
+
+/// What `--input NAME=VALUE` gave, as typed.
+#[derive(Clone, Default)]
+pub struct Overrides(pub BTreeMap<String, String>);
+
+impl Overrides {
+    /// A string variable takes the text as it is. Any other takes it as YAML, which JSON is too.
+    pub fn value(&self, name: &str, variable: Option<&Variable>) -> Option<Result<Value>> {
+        let text = self.0.get(name)?;
+        let is_string = variable.is_some_and(|variable| variable.declared_type.as_deref() == Some("string"));
+        let is_structured = text.starts_with(['[', '{', '"']);
+        if is_string && text != "null" || text.is_empty() {
+            return Some(Ok(text.as_str().into()));
+        }
+        Some(match yaml::parse(&Rc::new(SourceFile { name: format!("--input {name}"), text: text.clone() })) {
+            Ok(node)
+                if is_structured || node.span.text() == text && node.as_map().is_none() && node.items().len() <= 1 =>
+            {
+                Ok(node.to_literal())
+            }
+            Err(error) if is_structured => Err(Kind::Usage.error(format!("--input {name}: {}", error.message))),
+            _ => Ok(text.as_str().into()),
+        })
+    }
+}
+
+/// The variables that a `.tfvars` file sets, or `None` if only the engine can tell.
+pub fn read_var_file(path: &Path) -> Option<Map> {
+    let text = files::read_text(path).ok()?;
+    if path.extension().is_some_and(|extension| extension == "json") {
+        return if let Value::Map(map) = Value::from_json(&text).ok()? { Some(map) } else { None };
+    }
+    hcl::read_tfvars(&text).ok()
+}
+
+impl Unit {
+    /// The `var_files` that exist, weakest first.
+    pub fn present_var_files(&self) -> Result<Vec<PathBuf>> {
+        if let Some(missing) = self.var_files.iter().find(|file| !file.optional && !file.path.is_file()) {
+            let error =
+                missing.span.error(format!("{} does not exist", files::relative(&missing.path, &self.scope.root)));
+            return Err(error.remedy(
+                "paths are relative to the project root; write `{path: ..., optional: true}` if it may be missing",
+            ));
+        }
+        Ok(self.var_files.iter().map(|file| file.path.clone()).filter(|path| path.is_file()).collect())
+    }
+
+    pub fn check_required_inputs(&self, module: &Module, overrides: &Overrides) -> Result<()> {
+        let var_files = self.present_var_files()?;
+        let is_in = |key: &str, name: &str| self.settings.get(key).is_some_and(|map| map.entry(name).is_some());
+        let is_given = |name: &str| {
+            let variable = format!("TF_VAR_{name}");
+            is_in("inputs", name)
+                || overrides.0.contains_key(name)
+                || is_in("environment", &variable)
+                || std::env::var_os(variable).is_some()
+        };
+        let mut missing: Vec<_> =
+            module.variables.iter().filter(|(name, variable)| variable.default.is_none() && !is_given(name)).collect();
+        if missing.is_empty() || !module.is_complete() || self.generates_var_files() {
+            return Ok(());
+        }
+        for path in module.auto_var_files.iter().chain(&var_files) {
+            let Some(set) = read_var_file(path) else { return Ok(()) };
+            missing.retain(|(name, _)| !set.contains_key(*name));
+        }
+        let offered = || {
+            self.settings
+                .entries_of("inputs")
+                .map(|(name, _)| name)
+                .filter(|name| !module.variables.contains_key(*name))
+        };
+        let error = |(name, variable): (&String, &Variable)| {
+            let error = self
+                .span
+                .error(format!("stack `{}` needs a value for `{name}` in env `{}`", self.id.name, self.id.env));
+            error.at(&variable.span).remedy(match crate::diagnostic::nearest(name, offered()) {
+                Some(near) => format!("the input `{near}` is set; did you mean `{name}`?"),
+                None => format!("set `{name}` under the stack's `inputs`, or give the variable a default"),
+            })
+        };
+        Error::gather(missing.into_iter().map(error).collect())
+    }
+
+    fn generates_var_files(&self) -> bool {
+        self.generated().any(|(name, _)| name.contains(".tfvars"))
+    }
+}

@@ -1,0 +1,193 @@
+//! Turns the stacks as written into the stacks of one env: `only`, `extends` and `for_each`.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use super::expr::Scope;
+use super::layers;
+use super::limits::{self, MAX_STACKS};
+use super::node::Node;
+use super::project::{Layer, Lineage, Project, STACK_NAME_RULE};
+use super::settings::Settings;
+use crate::diagnostic::{Result, Span};
+use crate::id::{StackId, is_stack_name, matches_stars};
+use crate::value::{Map, Value};
+
+/// A stack of one env, with its layers merged but not yet interpreted.
+pub struct Instance {
+    pub scope: Scope,
+    /// Where the stack is declared.
+    pub span: Span,
+    /// The declared stack, which differs from the name under `for_each`, then those that it extends.
+    pub declared_as: Vec<Rc<str>>,
+    /// Weakest first.
+    pub layers: Vec<Layer>,
+    /// How many of the layers all stacks share.
+    pub shared_layers: usize,
+    pub merged: Node,
+}
+
+struct Env<'a> {
+    project: &'a Project,
+    name: Rc<str>,
+    lineage: Lineage<'a>,
+    layers: Vec<Layer>,
+    merged: Node,
+}
+
+impl<'a> Env<'a> {
+    fn new(project: &'a Project, name: &str) -> Result<Env<'a>> {
+        let layers = project.env_layers(name)?;
+        let merged = merged(layers[0].node.clone(), &layers[1..]);
+        Ok(Env { project, name: name.into(), lineage: project.env_lineage(name)?, layers, merged })
+    }
+
+    /// What this env and those that it extends say about one stack.
+    fn entries_for(&self, stack: &str) -> Vec<Layer> {
+        let entry = |(env, entry): &(&str, &super::node::Entry)| {
+            Some(Layer {
+                label: format!("stack {stack} in env {env}").into(),
+                node: entry.node.get("stacks")?.get(stack)?.clone(),
+            })
+        };
+        self.lineage.iter().filter_map(entry).collect()
+    }
+
+    fn instance(&self, name: &str, span: &Span, own: &[Layer], each: Option<Value>) -> Instance {
+        let merged = merged(self.merged.clone(), own);
+        let scope = Scope {
+            id: StackId { env: Rc::clone(&self.name), name: name.into() },
+            vars: merged.get("vars").cloned(),
+            each,
+            root: self.project.layout.root.clone(),
+            files: Rc::clone(&self.project.source),
+        };
+        let layers = [&self.layers, own].concat();
+        Instance {
+            scope,
+            span: span.clone(),
+            declared_as: Vec::new(),
+            layers,
+            shared_layers: self.layers.len(),
+            merged,
+        }
+    }
+
+    fn instances_of(&self, name: &str, span: &Span, room: usize) -> Result<Vec<Instance>> {
+        let lineage = self.project.lineage("stacks", name)?;
+        let written = lineage.iter().map(|(stack, entry)| {
+            // `only: []` makes a stack a template, which would be no use if its heirs vanished too.
+            let is_template = *stack != name && entry.node.items_of("only").is_empty();
+            let node = layers::without(&entry.node, if is_template { &["extends", "only"] } else { &["extends"] });
+            Layer { label: format!("stack {stack}").into(), node }
+        });
+        let own: Vec<Layer> = written.chain(lineage.iter().flat_map(|(stack, _)| self.entries_for(stack))).collect();
+        let whole = self.instance(name, span, &own, None);
+        if !self.has(&whole)? {
+            return Ok(Vec::new());
+        }
+        let mut instances = match whole.merged.get("for_each") {
+            None => vec![whole],
+            Some(node) => {
+                let instance = |(key, value): (String, Value)| {
+                    let name = format!("{name}/{key}");
+                    if !is_stack_name(&name) {
+                        return Err(node
+                            .span
+                            .error(format!("the key `{key}` cannot be part of a stack's name"))
+                            .remedy(STACK_NAME_RULE));
+                    }
+                    let each = Map::from([("key".into(), Value::String(key)), ("value".into(), value)]);
+                    Ok(self.instance(
+                        &name,
+                        span,
+                        &[own.clone(), self.entries_for(&name)].concat(),
+                        Some(Value::Map(each)),
+                    ))
+                };
+                keyed(whole.settings().evaluate(node)?, node, room)?.into_iter().map(instance).collect::<Result<_>>()?
+            }
+        };
+        let declared_as: Vec<Rc<str>> = lineage.iter().rev().map(|(stack, _)| Rc::from(*stack)).collect();
+        instances.iter_mut().for_each(|instance| instance.declared_as.clone_from(&declared_as));
+        Ok(instances)
+    }
+
+    fn has(&self, stack: &Instance) -> Result<bool> {
+        let only = stack.settings().texts("only")?;
+        let declared = self.project.declared_envs();
+        for (env, span) in &only {
+            if self.project.env_key(env).is_none() && !declared.iter().any(|key| matches_stars(env, key)) {
+                return Err(span.error(format!("no env matches `{env}`")).suggest(env, &declared));
+            }
+        }
+        Ok(stack.merged.get("only").is_none() || only.iter().any(|(env, _)| matches_stars(env, &self.name)))
+    }
+}
+
+impl Instance {
+    pub fn settings(&self) -> Settings<'_> {
+        Settings { scope: &self.scope, node: &self.merged }
+    }
+}
+
+fn merged(base: Node, layers: &[Layer]) -> Node {
+    layers.iter().fold(base, |weak, strong| layers::merge_settings(&weak, &strong.node))
+}
+
+fn keyed(collection: Value, node: &Node, room: usize) -> Result<Map> {
+    let misuse = |what: String| node.span.error(what).remedy("give `for_each` a list of distinct names, or a map");
+    let map = match collection {
+        Value::Map(map) => map,
+        Value::List(items) => {
+            let mut map = Map::new();
+            for item in items {
+                let key = item.as_text().ok_or_else(|| {
+                    misuse(format!("this list holds {}, which cannot name a stack", item.type_name()))
+                })?;
+                if map.insert(key.clone(), item).is_some() {
+                    return Err(misuse(format!("`{key}` is in this list twice")));
+                }
+            }
+            map
+        }
+        other => return Err(misuse(format!("`for_each` cannot be {}", other.type_name()))),
+    };
+    if map.len() > room {
+        return Err(limits::exceeded(&format!("more than {MAX_STACKS} stacks in one env")).at(&node.span));
+    }
+    Ok(map)
+}
+
+impl Project {
+    pub(super) fn instances(&self, env: &str) -> Result<Vec<Instance>> {
+        let env = Env::new(self, env)?;
+        let mut instances: BTreeMap<Rc<str>, Instance> = BTreeMap::new();
+        for (name, entry) in self.document.entries_of("stacks") {
+            if instances.len() >= MAX_STACKS {
+                return Err(limits::exceeded(&format!("more than {MAX_STACKS} stacks in one env")).at(&entry.key));
+            }
+            for instance in env.instances_of(name, &entry.key, MAX_STACKS - instances.len())? {
+                if let Some(first) = instances.insert(Rc::clone(&instance.scope.id.name), instance) {
+                    let error = entry.key.error(format!("two stacks are named `{}`", first.scope.id.name));
+                    return Err(error.at(&first.span).remedy("rename one of them"));
+                }
+            }
+        }
+        if let Some((_, own)) = env.lineage.last() {
+            let is_stray = |name: &str| self.declaration_of(name) != Some(name) && !instances.contains_key(name);
+            if let Some((name, entry)) = own.node.entries_of("stacks").find(|(name, _)| is_stray(name)) {
+                return Err(entry
+                    .key
+                    .error(format!("env `{}` has no stack `{name}`", env.name))
+                    .suggest(name, instances.keys()));
+            }
+        }
+        Ok(instances.into_values().collect())
+    }
+
+    /// What a stack would be with no settings of its own: all that is left of one that was removed.
+    pub(super) fn bare_instance(&self, id: &StackId) -> Result<Instance> {
+        Ok(Env::new(self, &id.env)?.instance(&id.name, &self.document.span, &[], None))
+    }
+}

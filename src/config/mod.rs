@@ -1,0 +1,28 @@
+//! From files to a validated project. Nothing here starts a process or needs credentials.
+
+mod backend;
+mod estate;
+pub mod expr;
+mod files;
+mod inputs;
+mod instances;
+mod keys;
+mod layers;
+mod limits;
+mod node;
+mod project;
+mod settings;
+mod shape;
+mod source;
+mod unit;
+mod yaml;
+
+pub use self::backend::{Address, Backend, without_embedded_credentials};
+pub use self::estate::{Estate, shared_state_error};
+pub use self::inputs::{Overrides, read_var_file};
+pub use self::node::{Data, Node};
+pub use self::project::Project;
+pub use self::settings::{Retry, parse_duration};
+pub use self::shape::json_schema;
+pub use self::source::{ModuleSource, Remote};
+pub use self::unit::{Unit, find_on_path};

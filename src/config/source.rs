@@ -1,0 +1,63 @@
+//! Where a stack's root module comes from.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use crate::diagnostic::nearest;
+use crate::files;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ModuleSource {
+    Local(PathBuf),
+    Remote(Remote),
+    /// An external stack has only state.
+    None,
+}
+
+/// A module address, as the engines spell it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Remote {
+    pub address: String,
+    pub version: Option<String>,
+}
+
+impl fmt::Display for Remote {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&super::backend::without_embedded_credentials(&self.address))?;
+        self.version.iter().try_for_each(|version| write!(f, "?version={version}"))
+    }
+}
+
+impl ModuleSource {
+    /// `modules/aws/vpc` could be a registry address too; it is a path if the project has `modules`, or nearly.
+    pub fn parse(text: &str, version: Option<String>, root: &Path) -> ModuleSource {
+        let first = text.split('/').next().unwrap_or_default();
+        let is_url = text.contains("::") || text.contains("://") || text.starts_with("git@");
+        let is_path = || {
+            let is_near_a_directory =
+                || nearest(first, files::list(root).iter().map(|path| files::name(path))).is_some();
+            matches!(first, "" | "." | "..")
+                || root.join(first).exists()
+                || text.split('/').count() < 3
+                || version.is_none() && is_near_a_directory()
+        };
+        if !is_url && is_path() {
+            return ModuleSource::Local(files::normalize(&root.join(text)));
+        }
+        let address = text.strip_prefix("tfr://").map_or(text, |rest| rest.trim_start_matches('/'));
+        match address.split_once("?version=").filter(|_| !is_url || text.starts_with("tfr://")) {
+            Some((address, version)) => {
+                ModuleSource::Remote(Remote { address: address.into(), version: Some(version.into()) })
+            }
+            None => ModuleSource::Remote(Remote { address: address.into(), version }),
+        }
+    }
+
+    pub fn shown(&self, root: &Path) -> Option<String> {
+        match self {
+            ModuleSource::Local(dir) => Some(files::relative(dir, root)),
+            ModuleSource::Remote(remote) => Some(remote.to_string()),
+            ModuleSource::None => None,
+        }
+    }
+}

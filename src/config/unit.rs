@@ -1,0 +1,308 @@
+//! A stack of one env, ready to run.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use super::backend::{self, Backend, DEFAULT_WORKSPACE};
+use super::expr::{Answer, Evaluator, OutputCall, Scope, Sight, World};
+use super::instances::Instance;
+use super::node::{Entry, Node};
+use super::project::{Layer, Project};
+use super::settings::{Protection, Retry, VarFile};
+use super::source::ModuleSource;
+use crate::diagnostic::{Result, Span};
+use crate::files;
+use crate::id::{Reference, StackId};
+use crate::layout::Layout;
+use crate::module::{self, Dialect, Module, Tree};
+use crate::value::{Map, Value};
+
+const DEFAULT_OUTPUT_RETRIES: u32 = 4;
+
+pub struct Unit {
+    pub id: StackId,
+    pub span: Span,
+    pub scope: Scope,
+    /// The layers, merged. What may read outputs or run commands is evaluated from here when it is needed.
+    pub settings: Node,
+    pub layers: Vec<Layer>,
+    shared_layers: usize,
+    /// The name in `stacks`, which differs under `for_each`.
+    pub declared_as: Rc<str>,
+    pub source: ModuleSource,
+    /// A local source's modules.
+    pub tree: Option<Tree>,
+    /// The generated configuration files, as far as they are known before anything runs.
+    pub sketches: BTreeMap<String, String>,
+    pub engine: String,
+    pub external: bool,
+    pub tags: Vec<String>,
+    pub after: Vec<(String, Span)>,
+    pub uses: Vec<Use>,
+    pub protection: Protection,
+    pub output_retries: u32,
+    pub retry: Retry,
+    pub timeout: Option<Duration>,
+    pub var_files: Vec<VarFile>,
+    pub lock_file: PathBuf,
+}
+
+/// A call of `output()` that may be evaluated.
+pub struct Use {
+    pub reference: Reference,
+    pub span: Span,
+    pub has_default: bool,
+}
+
+/// A world that knows nothing, and notes what it was asked.
+pub struct Survey {
+    sight: Sight,
+    uses: Vec<Use>,
+}
+
+impl Survey {
+    pub fn new(sight: Sight) -> Survey {
+        Survey { sight, uses: Vec::new() }
+    }
+}
+
+impl World for Survey {
+    fn sight(&self) -> Sight {
+        self.sight
+    }
+
+    fn output(&mut self, call: &OutputCall) -> Result<Answer> {
+        self.uses.push(Use {
+            reference: call.reference.clone(),
+            span: call.span.clone(),
+            has_default: call.has_default,
+        });
+        Ok(Answer::UNKNOWN)
+    }
+
+    fn command(&mut self, _: Vec<String>) -> Result<Option<String>> {
+        Ok(None)
+    }
+}
+
+pub fn find_on_path(program: &str) -> Option<PathBuf> {
+    let is_executable =
+        |path: &PathBuf| path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok();
+    std::env::split_paths(&std::env::var_os("PATH")?).map(|dir| dir.join(program)).find(is_executable)
+}
+
+static DEFAULT_ENGINE: LazyLock<&str> = LazyLock::new(|| {
+    if find_on_path("tofu").is_none() && find_on_path("terraform").is_some() { "terraform" } else { "tofu" }
+});
+
+impl Unit {
+    pub(super) fn new(project: &Project, instance: Instance) -> Result<Unit> {
+        let mut unit = Unit::unsurveyed(instance)?;
+        let mut survey = Survey::new(Sight::Names);
+        let mut evaluator = Evaluator::new(&unit.scope, &mut survey);
+        let mut sketches = BTreeMap::new();
+        for (name, entry) in unit.generated() {
+            check_generated_name(name, entry)?;
+            let rendered = evaluator.render(name, &entry.node)?;
+            if module::is_configuration(name) {
+                sketches.insert(name.to_owned(), rendered.text);
+            }
+        }
+        unit.sketches = sketches;
+        unit.tree = unit.read_source(project)?;
+        let module = unit.tree.as_ref().map(|tree| &*tree.root);
+        if let Some(module) = module {
+            unit.check_input_names(module)?;
+        }
+        let keys: &[&str] = if unit.external { &[] } else { &["hooks", "args"] };
+        let others =
+            ["backend", "workspace", "environment", "auth"].iter().chain(keys).filter_map(|key| unit.settings.get(key));
+        for node in unit.inputs(module).map(|(_, entry)| &entry.node).chain(others) {
+            evaluator.value(node)?;
+        }
+        unit.uses = survey.uses;
+        Ok(unit)
+    }
+
+    /// A unit whose module and edges have not been looked at.
+    pub(super) fn unsurveyed(instance: Instance) -> Result<Unit> {
+        let settings = instance.settings();
+        let external = settings.flag("external")?.unwrap_or(false);
+        let source = match settings.text("source")? {
+            Some(text) => ModuleSource::parse(&text, settings.text("version")?, &instance.scope.root),
+            None if external || instance.declared_as.is_empty() => ModuleSource::None,
+            None => {
+                let places: Vec<PathBuf> =
+                    instance.declared_as.iter().map(|name| settings.path(&format!("stacks/{name}"))).collect();
+                ModuleSource::Local(
+                    places.iter().find(|place| places.len() == 1 || place.is_dir()).unwrap_or(&places[0]).clone(),
+                )
+            }
+        };
+        if let Some(backend) = instance.merged.get("backend") {
+            check_backend(backend)?;
+        } else if external && source == ModuleSource::None {
+            return Err(instance.span.error("an external stack needs a `backend`").remedy("say where its state is"));
+        }
+        let lock_file = match (settings.text("lock_file")?, &source) {
+            (Some(path), _) => settings.path(&path),
+            (None, ModuleSource::Local(dir)) => dir.join(".terraform.lock.hcl"),
+            (None, _) => settings.path(&format!("locks/{}.hcl", instance.scope.id.name)),
+        };
+        Ok(Unit {
+            id: instance.scope.id.clone(),
+            engine: settings.text("engine")?.unwrap_or_else(|| (*DEFAULT_ENGINE).to_owned()),
+            tags: settings.texts("tags")?.into_iter().map(|(tag, _)| tag).collect(),
+            after: settings.texts("after")?,
+            protection: settings.protection()?,
+            output_retries: settings.count("output_retries")?.unwrap_or(DEFAULT_OUTPUT_RETRIES),
+            retry: settings.retry()?,
+            timeout: settings.duration("timeout")?,
+            var_files: settings.var_files()?,
+            declared_as: instance.declared_as.first().unwrap_or(&instance.scope.id.name).clone(),
+            tree: None,
+            sketches: BTreeMap::new(),
+            uses: Vec::new(),
+            source,
+            external,
+            lock_file,
+            span: instance.span,
+            scope: instance.scope,
+            settings: instance.merged,
+            layers: instance.layers,
+            shared_layers: instance.shared_layers,
+        })
+    }
+
+    /// Goes by the engine's name, since loading runs nothing.
+    pub fn dialect(&self) -> Dialect {
+        if files::name(Path::new(&self.engine)).contains("terraform") { Dialect::Terraform } else { Dialect::OpenTofu }
+    }
+
+    pub(super) fn read_source(&self, project: &Project) -> Result<Option<Tree>> {
+        let ModuleSource::Local(dir) = &self.source else { return Ok(None) };
+        let tree = project.library.tree(dir, self.dialect(), &self.sketches);
+        let span = self.settings.get("source").map_or(&self.span, |source| &source.span);
+        let shown = || project.layout.shown(dir);
+        if tree.root.files.len() <= self.sketches.len() && !dir.is_dir() {
+            let error = span.error(format!("stack `{}` has no module: {} is not a directory", self.id.name, shown()));
+            let existing = dir.ancestors().find(|parent| parent.is_dir()).unwrap_or(dir);
+            let wrong =
+                dir.strip_prefix(existing).ok().and_then(|rest| rest.iter().next()?.to_str()).unwrap_or_default();
+            let siblings = files::list(existing);
+            return Err(match crate::diagnostic::nearest(wrong, siblings.iter().map(|path| files::name(path))) {
+                Some(near) => error.remedy(format!("did you mean `{}`?", project.layout.shown(&existing.join(near)))),
+                None => error.remedy("create it, or set `source`; paths are relative to the project root"),
+            });
+        }
+        // The engine would plan an empty module as the end of everything in its state.
+        if tree.root.files.is_empty() && tree.root.is_complete() {
+            let error = span.error(format!("stack `{}` has no module: {} holds no .tf file", self.id.name, shown()));
+            return Err(error.remedy("add one, or set `source`"));
+        }
+        Ok(Some(tree))
+    }
+
+    /// The inputs that the module takes. Until a remote module is fetched, that is all of them.
+    pub fn inputs<'a>(&'a self, module: Option<&'a Module>) -> impl Iterator<Item = (&'a str, &'a Entry)> {
+        let inputs = self.settings.entries_of("inputs").filter(|_| !self.external);
+        inputs.filter(move |(name, _)| module.is_none_or(|module| module.may_declare_variable(name)))
+    }
+
+    pub fn generated(&self) -> impl Iterator<Item = (&str, &Entry)> {
+        self.settings.entries_of("generate").filter(|(_, entry)| !self.external && !entry.node.is_null())
+    }
+
+    /// An input that the stack itself sets must be declared. One that it inherits is only on offer.
+    pub fn check_input_names(&self, module: &Module) -> Result<()> {
+        let own = self.layers[self.shared_layers..].iter().flat_map(|layer| layer.node.entries_of("inputs"));
+        let is_set = |name: &str| self.settings.get("inputs").is_some_and(|inputs| inputs.entry(name).is_some());
+        let undeclared = own.filter(|(name, _)| !self.external && !module.may_declare_variable(name) && is_set(name));
+        let error = |(name, entry): (&str, &Entry)| {
+            let error = entry.key.error(format!("the module of stack `{}` has no variable `{name}`", self.id.name));
+            error
+                .remedy(format!("declare `variable \"{name}\"` in it, or remove this input"))
+                .suggest(name, module.variables.keys())
+        };
+        crate::diagnostic::Error::gather(undeclared.map(error).collect())
+    }
+
+    /// The stack's backend: the configured one, else the module's own, else local state.
+    /// `None` while some setting is unknown.
+    pub fn backend(
+        &self,
+        evaluator: &mut Evaluator,
+        module: Option<&Module>,
+        layout: &Layout,
+    ) -> Result<Option<Backend>> {
+        let configured = self.settings.entries_of("backend").next();
+        let own = module.and_then(|module| Some((module, module.backend.as_ref()?)));
+        let (kind, settings, base, span) = match (configured, own) {
+            (Some((kind, entry)), _) => (kind, evaluator.value(&entry.node)?, &layout.root, &entry.key),
+            (None, Some((module, own))) => {
+                let mut settings = own.settings.clone();
+                let is_remote = matches!(self.source, ModuleSource::Remote(_));
+                if own.kind == "local" && is_remote {
+                    settings.clear();
+                } else if own.kind == "local" {
+                    settings.entry("path".into()).or_insert("terraform.tfstate".into());
+                    settings.entry("workspace_dir".into()).or_insert("terraform.tfstate.d".into());
+                }
+                (own.kind.as_str(), Value::Map(settings), &module.dir, &own.span)
+            }
+            (None, None) => ("local", Value::Null, &layout.root, &self.span),
+        };
+        let workspace = self.workspace(evaluator)?;
+        let settings = match settings {
+            _ if settings.has_unknown() => return Ok(None),
+            Value::Map(settings) => settings,
+            Value::Null => Map::new(),
+            other => {
+                return Err(span
+                    .error(format!("a backend's settings are a map, not {}", other.type_name()))
+                    .remedy("write one `name: value` a line"));
+            }
+        };
+        workspace
+            .map(|workspace| Backend::new(kind, settings, workspace, base, &self.id, layout))
+            .transpose()
+            .map_err(|error| error.or_at(span))
+    }
+
+    /// `None` while it is unknown.
+    pub fn workspace(&self, evaluator: &mut Evaluator) -> Result<Option<String>> {
+        Ok(match self.settings.get("workspace").map(|node| evaluator.value(node)).transpose()? {
+            None | Some(Value::Null) => Some(DEFAULT_WORKSPACE.to_owned()),
+            Some(value) if value.has_unknown() => None,
+            Some(value) => Some(value.as_text().unwrap_or_else(|| value.to_json())),
+        })
+    }
+}
+
+fn check_generated_name(name: &str, entry: &Entry) -> Result<()> {
+    let is_reserved =
+        |part: &str| matches!(part, "" | "." | "..") || part.starts_with(".terraform") || part.contains(".tfstate");
+    if name.split('/').any(is_reserved) || name.contains("${{") {
+        let error = entry.key.error(format!("`{name}` cannot be generated"));
+        return Err(error.remedy("name a file inside the module, other than the engine's own, with no expression"));
+    }
+    Ok(())
+}
+
+fn check_backend(backend: &Node) -> Result<()> {
+    let kinds: Vec<(&str, &Entry)> = backend.entries().collect();
+    match kinds[..] {
+        [] => Ok(()),
+        [(kind, _)] if backend::known_types().any(|known| known == kind) => Ok(()),
+        [(kind, entry)] => {
+            Err(entry.key.error(format!("unknown backend type `{kind}`")).suggest(kind, backend::known_types()))
+        }
+        _ => Err(backend
+            .span
+            .error("`backend` has one key, its type")
+            .remedy("indent the settings under it: `backend: {s3: {bucket: ...}}`")),
+    }
+}

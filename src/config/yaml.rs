@@ -1,0 +1,195 @@
+//! Reads YAML into [`Node`]s.
+//!
+//! This works on parser events, not through serde, which would lose spans, tags and the text of numbers.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use granit_parser::{Event, Parser, ScalarStyle, ScanError, StrInput};
+
+use super::limits::{self, MAX_NESTING, MAX_NODES};
+use super::node::{Data, Entries, Entry, Node, Tag};
+use crate::diagnostic::{Error, Result, SourceFile, Span};
+
+const QUOTE_HINT: &str =
+    "YAML needs quotes round an expression that holds `: ` or ` #`, or that stands inside `{}` or `[]`: \"${{ ... }}\"";
+
+pub fn parse(file: &Rc<SourceFile>) -> Result<Node> {
+    let mut reader = Reader { file, parser: Parser::new_from_str(&file.text), anchors: HashMap::new(), nodes: 0 };
+    let mut document = None;
+    loop {
+        match reader.next()? {
+            (Event::StreamEnd { .. }, span) => return Ok(document.unwrap_or_else(|| Node::new(&span, Data::Null))),
+            (event, span) if event.is_node() => {
+                let (node, _) = reader.node(event, span, 0)?;
+                if document.is_some() && !node.is_null() {
+                    return Err(node
+                        .span
+                        .error("a second YAML document starts here")
+                        .remedy("remove the `---` line above it"));
+                }
+                document = document.or(Some(node));
+            }
+            _ => {}
+        }
+    }
+}
+
+struct Anchor {
+    node: Node,
+    size: usize,
+    height: usize,
+}
+
+struct Reader<'a> {
+    file: &'a Rc<SourceFile>,
+    parser: Parser<'a, StrInput<'a>>,
+    anchors: HashMap<usize, Anchor>,
+    /// Counts an alias as all that it stands for.
+    nodes: usize,
+}
+
+impl<'a> Reader<'a> {
+    fn next(&mut self) -> Result<(Event<'a>, Span)> {
+        match self.parser.next_event() {
+            Some(Ok((event, span))) => Ok((event, Span::new(self.file, span.byte_range().unwrap_or_default()))),
+            Some(Err(error)) => Err(self.syntax_error(&error)),
+            None => Ok((Event::stream_end(), Span::new(self.file, 0..0))),
+        }
+    }
+
+    fn syntax_error(&self, error: &ScanError) -> Error {
+        let at = error.marker().byte_offset().unwrap_or(0).min(self.file.text.len());
+        let line = self.file.text.lines().nth(error.marker().line().saturating_sub(1)).unwrap_or_default();
+        let error = Span::new(self.file, at..at).error(format!("invalid YAML: {}", error.info()));
+        if line.starts_with('\t') || line.trim_start_matches(' ').starts_with('\t') {
+            error.remedy("indent with spaces, not tabs")
+        } else if line.contains("${{") {
+            error.remedy(QUOTE_HINT)
+        } else if line.contains('*') {
+            error.remedy("text that starts with `*` needs quotes")
+        } else {
+            error.remedy("check the indentation, quotes and brackets on this line and the one before")
+        }
+    }
+
+    /// Returns the node and the height of its tree.
+    fn node(&mut self, event: Event<'a>, mut span: Span, depth: usize) -> Result<(Node, usize)> {
+        let before = self.nodes;
+        self.grow(1, depth, &span)?;
+        let anchor = event.anchor_id();
+        let is_string = event.tag().is_some_and(|tag| tag.is_yaml_core_schema_tag("str"));
+        let tag = match event.tag().filter(|_| !is_string).map(granit_parser::Tag::original).as_deref() {
+            None => None,
+            Some("!replace") => Some(Tag::Replace),
+            Some("!unset") => Some(Tag::Unset),
+            Some(other) => {
+                return Err(span.error(format!("unknown tag `{other}`")).suggest(other, ["!replace", "!unset"]));
+            }
+        };
+        let (data, height) = match event {
+            Event::Alias { anchor_id, .. } => {
+                let anchor = self.anchors.get(&anchor_id).ok_or_else(|| span.error("this alias refers to itself"))?;
+                let (node, size, height) = (anchor.node.clone(), anchor.size, anchor.height);
+                self.grow(size, depth + height, &span)?;
+                return Ok((node, height));
+            }
+            Event::Scalar { value, style: ScalarStyle::Plain { .. }, .. } if !is_string => (plain_scalar(&value), 0),
+            Event::Scalar { value, .. } => (Data::Text(value.as_ref().into()), 0),
+            Event::SequenceStart { .. } => self.list(&mut span, depth)?,
+            _ => self.map(&mut span, depth)?,
+        };
+        let node = Node { span, tag, data };
+        if let Some(anchor) = anchor {
+            self.anchors.insert(anchor, Anchor { node: node.clone(), size: self.nodes - before, height });
+        }
+        Ok((node, height))
+    }
+
+    fn grow(&mut self, nodes: usize, depth: usize, span: &Span) -> Result<()> {
+        self.nodes += nodes;
+        if depth > MAX_NESTING {
+            return Err(limits::exceeded(&format!("nested deeper than {MAX_NESTING} levels")).at(span));
+        }
+        if self.nodes > MAX_NODES {
+            return Err(limits::exceeded(&format!("more than {MAX_NODES} values, with aliases expanded")).at(span));
+        }
+        Ok(())
+    }
+
+    /// The next child of a collection, whose span grows to hold it.
+    fn child(&mut self, whole: &mut Span, depth: usize, height: &mut usize) -> Result<Option<Node>> {
+        let (event, span) = self.next()?;
+        if !event.is_node() {
+            whole.range.end = whole.range.end.max(if span.range.is_empty() { 0 } else { span.range.end });
+            return Ok(None);
+        }
+        let (node, child_height) = self.node(event, span, depth + 1)?;
+        *height = (*height).max(child_height + 1);
+        whole.range.end = whole.range.end.max(node.span.range.end);
+        Ok(Some(node))
+    }
+
+    fn list(&mut self, span: &mut Span, depth: usize) -> Result<(Data, usize)> {
+        let (mut items, mut height) = (Vec::new(), 0);
+        while let Some(item) = self.child(span, depth, &mut height)? {
+            if item.tag.is_some() {
+                return Err(item.span.error("`!replace` and `!unset` belong on a key's value, not on a list item"));
+            }
+            items.push(item);
+        }
+        Ok((Data::List(Rc::new(items)), height))
+    }
+
+    fn map(&mut self, span: &mut Span, depth: usize) -> Result<(Data, usize)> {
+        let (mut entries, mut merged, mut height) = (Entries::new(), Vec::new(), 0);
+        while let Some(key) = self.child(span, depth, &mut height)? {
+            let name = key_text(&key)?;
+            let Some(node) = self.child(span, depth, &mut height)? else { break };
+            if key.span.text() == "<<" {
+                merged.push(node);
+            } else if let Some(first) = entries.insert(Rc::clone(&name), Entry { key: key.span.clone(), node }) {
+                return Err(key.span.error(format!("`{name}` is set twice")).at(&first.key).remedy("keep one of them"));
+            }
+        }
+        for source in merged.iter().flat_map(Node::items) {
+            let source = source.as_map().ok_or_else(|| source.span.error("`<<` merges maps only"))?;
+            for (name, entry) in source {
+                entries.entry(Rc::clone(name)).or_insert_with(|| entry.clone());
+            }
+        }
+        Ok((Data::Map(Rc::new(entries)), height))
+    }
+}
+
+fn key_text(key: &Node) -> Result<Rc<str>> {
+    match &key.data {
+        Data::Text(text) if text.contains("${{") && !text.contains("}}") => {
+            Err(key.span.error("this expression is cut short").remedy(QUOTE_HINT))
+        }
+        Data::Text(text) | Data::Number(text) => Ok(Rc::clone(text)),
+        Data::Null | Data::Bool(_) => Ok(key.span.text().into()),
+        Data::Map(_) => {
+            Err(key.span.error("YAML reads `{{ ... }}` as a map").remedy("an expression is written `${{ ... }}`"))
+        }
+        _ => Err(key.span.error("a key must be text")),
+    }
+}
+
+/// A number stays text unless it prints back the same: `1.10` and `0123` are not numbers.
+fn plain_scalar(text: &str) -> Data {
+    let digits = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
+    let unsigned = text.strip_prefix('-').unwrap_or(text);
+    let (whole, fraction) = unsigned.split_once('.').map_or((unsigned, None), |(whole, part)| (whole, Some(part)));
+    let is_number = digits(whole)
+        && (whole == "0" || !whole.starts_with('0'))
+        && fraction.is_none_or(|part| digits(part) && !part.ends_with('0'))
+        && text != "-0";
+    match text {
+        "" | "~" | "null" => Data::Null,
+        "true" => Data::Bool(true),
+        "false" => Data::Bool(false),
+        _ if is_number => Data::Number(text.into()),
+        _ => Data::Text(text.into()),
+    }
+}
