@@ -11,6 +11,7 @@ mod id;
 mod layout;
 mod module;
 mod outcome;
+mod process;
 mod resolve;
 mod schedule;
 mod secret;

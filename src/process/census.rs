@@ -1,0 +1,88 @@
+//! What the system says about processes.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant, UNIX_EPOCH};
+
+use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind};
+
+use crate::files;
+
+/// How often memory is sampled.
+pub const INTERVAL: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+pub struct Census {
+    taken: Option<Instant>,
+    memory_by_session: HashMap<u32, u64>,
+}
+
+fn survey(which: ProcessesToUpdate, details: ProcessRefreshKind) -> Option<System> {
+    let mut system = System::new().ok()?;
+    system.refresh_processes_specifics(which, true, details.without_tasks());
+    Some(system)
+}
+
+fn is_live(process: &Process) -> bool {
+    !matches!(process.status(), ProcessStatus::Zombie | ProcessStatus::Dead)
+}
+
+impl Census {
+    /// The resident memory of a session leader and all that it started.
+    pub fn memory_of_session(&mut self, leader: u32) -> u64 {
+        if self.taken.is_none_or(|taken| taken.elapsed() > INTERVAL) {
+            self.taken = Some(Instant::now());
+            self.memory_by_session.clear();
+            let system = survey(ProcessesToUpdate::All, ProcessRefreshKind::nothing().with_memory());
+            for process in system.iter().flat_map(|system| system.processes().values()) {
+                *self.memory_by_session.entry(process.session_id().map_or(0, Pid::as_u32)).or_default() +=
+                    process.memory();
+            }
+        }
+        self.memory_by_session.get(&leader).copied().unwrap_or(0)
+    }
+}
+
+/// When a live process started, in seconds since 1970.
+pub fn start_time(pid: u32) -> Option<u64> {
+    let pid = Pid::from_u32(pid);
+    let system = survey(ProcessesToUpdate::Some(&[pid]), ProcessRefreshKind::nothing())?;
+    system.process(pid).filter(|process| is_live(process)).map(Process::start_time)
+}
+
+pub fn write_pid_file(path: &Path, pid: u32) {
+    let _ = files::write_private(path, pid.to_string());
+}
+
+/// The process that a pid file names, if it still runs. One that started at another time only has its number.
+pub fn live_owner(pid_file: &Path) -> Option<u32> {
+    const CLOCK_SLACK: u64 = 5;
+    let pid = files::read_text(pid_file).ok()?.trim().parse().ok()?;
+    let written = pid_file.metadata().ok()?.modified().ok()?.duration_since(UNIX_EPOCH).ok()?.as_secs();
+    (start_time(pid)?.abs_diff(written) <= CLOCK_SLACK).then_some(pid)
+}
+
+pub struct Sighting {
+    pub pid: u32,
+    pub dir: PathBuf,
+    pub environment: Vec<OsString>,
+}
+
+/// The live processes whose program's name `is_wanted` accepts.
+pub fn find(is_wanted: impl Fn(&str) -> bool) -> Vec<Sighting> {
+    let details = ProcessRefreshKind::nothing().with_cwd(UpdateKind::Always).with_environ(UpdateKind::Always);
+    let system = survey(ProcessesToUpdate::All, details);
+    let wanted = system
+        .iter()
+        .flat_map(|system| system.processes().values())
+        .filter(|process| is_live(process) && is_wanted(&process.name().to_string_lossy()));
+    let sighting = |process: &Process| {
+        Some(Sighting {
+            pid: process.pid().as_u32(),
+            dir: process.cwd()?.to_owned(),
+            environment: process.environ().to_vec(),
+        })
+    };
+    wanted.filter_map(sighting).collect()
+}

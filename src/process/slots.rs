@@ -1,0 +1,74 @@
+//! Admits a process when both `-j` and memory allow it.
+
+use std::cell::{Cell, OnceCell};
+
+use tokio::sync::Notify;
+
+use super::memory;
+use crate::event::Log;
+
+pub struct Slots {
+    limit: Cell<usize>,
+    budget: OnceCell<u64>,
+    taken: Cell<usize>,
+    reserved: Cell<u64>,
+    freed: Notify,
+}
+
+pub struct Slot<'a> {
+    slots: &'a Slots,
+    memory: u64,
+}
+
+impl Slots {
+    pub fn new(limit: usize, memory: Option<u64>) -> Slots {
+        let budget = memory.map(OnceCell::from).unwrap_or_default();
+        Slots { limit: Cell::new(limit), budget, taken: Cell::new(0), reserved: Cell::new(0), freed: Notify::new() }
+    }
+
+    pub fn taken(&self) -> usize {
+        self.taken.get()
+    }
+
+    pub fn limit(&self) -> usize {
+        self.limit.get()
+    }
+
+    pub fn has_idle(&self) -> bool {
+        self.taken.get() < self.limit.get()
+    }
+
+    pub async fn take(&self, memory: u64, log: &Log) -> Slot<'_> {
+        let budget = *self.budget.get_or_init(|| memory::budget().bytes);
+        let mut has_said = false;
+        loop {
+            // One always runs, or a stack larger than the budget would wait for ever.
+            let fits = memory == 0 || self.reserved.get() == 0 || self.reserved.get() + memory <= budget;
+            if fits && self.has_idle() {
+                self.taken.set(self.taken.get() + 1);
+                self.reserved.set(self.reserved.get() + memory);
+                return Slot { slots: self, memory };
+            }
+            if !fits && self.has_idle() && !std::mem::replace(&mut has_said, true) {
+                let (needed, budget) = (memory::worded(memory), memory::worded(budget));
+                log.note(&format!(
+                    "waiting for memory: it needs about {needed}, and other stacks hold too much of the {budget}"
+                ));
+                log.status("waiting for memory");
+            }
+            self.freed.notified().await;
+        }
+    }
+
+    pub fn thin_out(&self, crowd: usize) {
+        self.limit.set(self.limit.get().min(crowd / 2).max(1));
+    }
+}
+
+impl Drop for Slot<'_> {
+    fn drop(&mut self) {
+        self.slots.taken.set(self.slots.taken.get() - 1);
+        self.slots.reserved.set(self.slots.reserved.get() - self.memory);
+        self.slots.freed.notify_waiters();
+    }
+}
