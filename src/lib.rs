@@ -4,6 +4,7 @@ mod change;
 mod config;
 mod diagnostic;
 mod digest;
+mod engine;
 mod event;
 mod files;
 mod graph;

@@ -1,0 +1,102 @@
+//! Which extra arguments the engine may be given.
+//!
+//! The list says what is allowed, not what is forbidden, so that an option which a later engine
+//! adds cannot get round a guard.
+
+use crate::diagnostic::{Kind, Result};
+
+struct Allowed {
+    name: &'static str,
+    takes_value: bool,
+    subcommands: &'static [&'static str],
+}
+
+const PLAN: &[&str] = &["plan", "destroy"];
+const PLAN_AND_APPLY: &[&str] = &["plan", "destroy", "apply"];
+const ANY: &[&str] = &["init", "plan", "destroy", "apply", "validate", "test"];
+
+const fn allowed(name: &'static str, takes_value: bool, subcommands: &'static [&'static str]) -> Allowed {
+    Allowed { name, takes_value, subcommands }
+}
+
+const ALLOWED: [Allowed; 19] = [
+    allowed("target", true, PLAN),
+    allowed("exclude", true, PLAN),
+    allowed("replace", true, &["plan"]),
+    allowed("refresh", false, PLAN),
+    allowed("refresh-only", false, &["plan"]),
+    allowed("parallelism", true, PLAN_AND_APPLY),
+    allowed("compact-warnings", false, PLAN_AND_APPLY),
+    allowed("concise", false, PLAN_AND_APPLY),
+    allowed("consolidate-warnings", false, PLAN_AND_APPLY),
+    allowed("consolidate-errors", false, PLAN_AND_APPLY),
+    allowed("deprecation", true, PLAN_AND_APPLY),
+    allowed("lock", false, &["init", "plan", "destroy"]),
+    allowed("lock-timeout", true, &["init", "plan", "destroy", "apply"]),
+    allowed("ignore-remote-version", false, &["init"]),
+    allowed("no-color", false, ANY),
+    allowed("no-tests", false, &["validate"]),
+    allowed("test-directory", true, &["init", "validate", "test"]),
+    allowed("filter", true, &["test"]),
+    allowed("verbose", false, &["test"]),
+];
+
+/// An option's name, whether it has one dash or two.
+pub fn option_name(word: &str) -> Option<&str> {
+    word.strip_prefix('-')?.trim_start_matches('-').split('=').next()
+}
+
+/// Returns the arguments, each as one `-name=value` word.
+pub fn check(subcommand: &str, words: &[String]) -> Result<Vec<String>> {
+    let (mut checked, mut words) = (Vec::new(), words.iter());
+    while let Some(word) = words.next() {
+        let name = option_name(word).unwrap_or_default();
+        let Some(option) =
+            ALLOWED.iter().find(|option| option.name == name && option.subcommands.contains(&subcommand))
+        else {
+            let shown = word.split('=').next().unwrap_or_default();
+            return Err(Kind::Usage
+                .error(format!("`{shown}` cannot be passed to the engine's `{subcommand}`"))
+                .remedy(instead(name, subcommand)));
+        };
+        let value = word
+            .split_once('=')
+            .map(|(_, value)| value)
+            .or_else(|| option.takes_value.then(|| words.next())?.map(String::as_str));
+        checked.push(value.map_or_else(|| format!("-{name}"), |value| format!("-{name}={value}")));
+    }
+    Ok(checked)
+}
+
+fn instead(name: &str, subcommand: &str) -> String {
+    match name {
+        "destroy" => "`orch down` destroys, in the right order".into(),
+        "var" | "var-file" => "use `--input`, `inputs` or `var_files`".into(),
+        "auto-approve" => "use `--yes`".into(),
+        "out" => "use `orch all plan --out DIR`".into(),
+        "upgrade" => "use `orch all init --upgrade` or `orch lock --upgrade`".into(),
+        "backend-config" | "backend" | "reconfigure" | "migrate-state" | "force-copy" | "state" | "state-out" => {
+            "`backend` says where state is, and `orch mv` moves it".into()
+        }
+        "target" | "replace" | "exclude" | "refresh" if subcommand == "apply" => {
+            "every apply is of a saved plan, so give it to `plan`".into()
+        }
+        _ => {
+            let names = ALLOWED
+                .iter()
+                .filter(|option| option.subcommands.contains(&subcommand))
+                .map(|option| format!("-{}", option.name));
+            format!("it takes {}", crate::diagnostic::listed(names))
+        }
+    }
+}
+
+/// Whether the plan leaves part of the module out, so that its outputs may be incomplete.
+pub fn is_partial(arguments: &[String]) -> bool {
+    arguments.iter().any(|word| matches!(option_name(word), Some("target" | "exclude")))
+}
+
+/// Those of a plan's arguments that its apply takes too.
+pub fn shared_with_apply(arguments: &[String]) -> impl Iterator<Item = &String> {
+    arguments.iter().filter(|word| matches!(option_name(word), Some("parallelism" | "lock-timeout")))
+}

@@ -1,0 +1,110 @@
+//! Finds an engine and asks what it is.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::process::Command;
+use std::rc::Rc;
+
+use regex::Regex;
+use serde::{Deserialize, Serialize};
+
+use super::Host;
+use crate::config::find_on_path;
+use crate::diagnostic::{Kind, Result};
+use crate::event::Log;
+use crate::module::Dialect;
+use crate::process::{Job, Role};
+use crate::{digest, files, layout};
+
+/// Anything smaller is a wrapper or a version manager's shim, whose answer may change while it does not.
+const SMALLEST_REAL_ENGINE: u64 = 50 << 20;
+
+#[derive(Serialize, Deserialize)]
+pub struct Binary {
+    pub path: PathBuf,
+    is_opentofu: bool,
+    pub version: String,
+    /// Such as `linux_amd64`.
+    pub platform: String,
+}
+
+impl Binary {
+    pub fn dialect(&self) -> Dialect {
+        if self.is_opentofu { Dialect::OpenTofu } else { Dialect::Terraform }
+    }
+
+    pub fn name(&self) -> &'static str {
+        if self.is_opentofu { "tofu" } else { "terraform" }
+    }
+
+    pub fn title(&self) -> String {
+        format!("{} {}", if self.is_opentofu { "OpenTofu" } else { "Terraform" }, self.version)
+    }
+
+    /// Whether it has a feature that came with these minor versions of 1.x.
+    pub fn is_at_least(&self, opentofu: u64, terraform: u64) -> bool {
+        super::versions::numbers(&self.version) >= vec![1, if self.is_opentofu { opentofu } else { terraform }]
+    }
+}
+
+impl Host {
+    /// The engine that an `engine` setting names.
+    pub async fn binary(&self, setting: &str, log: &Log) -> Result<Rc<Binary>> {
+        self.binaries
+            .get(setting.to_owned(), async { self.identify(self.locate(setting)?, log).await.map(Rc::new) })
+            .await
+    }
+
+    fn locate(&self, setting: &str) -> Result<PathBuf> {
+        if setting.contains('/') {
+            let path = self.layout.root.join(setting);
+            let missing = || {
+                Kind::Config
+                    .error(format!("the engine {} does not exist", path.display()))
+                    .remedy("correct `engine` in stacks.yaml")
+            };
+            return if path.is_file() { Ok(path) } else { Err(missing()) };
+        }
+        find_on_path(setting).and_then(|path| std::path::absolute(path).ok()).ok_or_else(|| {
+            let error = Kind::Engine.error(format!("the engine `{setting}` is not on PATH"));
+            error.remedy(
+                "install OpenTofu or Terraform, or set `engine` in stacks.yaml to `tofu`, `terraform` or a path",
+            )
+        })
+    }
+
+    async fn identify(&self, path: PathBuf, log: &Log) -> Result<Binary> {
+        let file = path.metadata().ok().filter(|found| found.len() >= SMALLEST_REAL_ENGINE);
+        let memo = file.zip(layout::cache_dir().ok()).map(|(file, cache)| {
+            let identity =
+                format!("{} {} {} {} {}", path.display(), file.ino(), file.len(), file.mtime(), file.mtime_nsec());
+            cache.join("versions-v1").join(digest::of_parts([identity]))
+        });
+        if let Some(known) = memo.as_deref().and_then(files::read_cached) {
+            return Ok(known);
+        }
+
+        let mut command = Command::new(&path);
+        command.arg("version").current_dir(&self.layout.root);
+        super::Environment::default().apply_to_engine(&mut command, self.processes.scratch()?, log);
+        let job = Job { command, role: Role::Engine, log, memory: 0, timeout: None, urgent: false, pid_file: None };
+        let finished = self.processes.run(job, None).await?;
+        let text = finished.stdout.text();
+        let Some(found) = Regex::new(r"(?m)^(OpenTofu|Terraform) v(\S+)\s+on (\w+)").unwrap().captures(&text) else {
+            if finished.interrupted {
+                return Err(crate::process::interrupted());
+            }
+            let error = Kind::Engine
+                .error(format!("{} does not answer `version` as OpenTofu or Terraform does", path.display()));
+            return Err(error.detail(text + &finished.stderr.text()).remedy("correct `engine` in stacks.yaml"));
+        };
+        let binary =
+            Binary { path, is_opentofu: &found[1] == "OpenTofu", version: found[2].into(), platform: found[3].into() };
+        if !binary.is_at_least(9, 5) {
+            let error = Kind::Engine.error(format!("{} is too old", binary.title()));
+            return Err(error.remedy("install OpenTofu 1.9 or later, or Terraform 1.5 or later"));
+        }
+        memo.into_iter().for_each(|memo| drop(files::write_private(&memo, files::pretty_json(&binary))));
+        Ok(binary)
+    }
+}

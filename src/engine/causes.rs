@@ -1,0 +1,223 @@
+//! Finds the real cause in what a failed engine printed.
+
+use std::os::unix::process::ExitStatusExt;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::Engine;
+use super::locks::Holder;
+use crate::config::Retry;
+use crate::diagnostic::{Error, Kind};
+use crate::process::{self, Finished};
+
+/// Matches without regard to case, or to where the engine broke its lines.
+fn says(text: &str, phrases: &[&str]) -> bool {
+    let flat = text.split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase();
+    phrases.iter().any(|phrase| flat.contains(phrase))
+}
+
+/// The `Error:` blocks of the engine's output.
+pub fn error_blocks(text: &str) -> Vec<String> {
+    let mut blocks: Vec<String> = Vec::new();
+    let mut in_error = false;
+    for line in text.lines() {
+        if line.starts_with("Error: ") {
+            blocks.push(String::new());
+            in_error = true;
+        } else if line.starts_with("Warning: ") {
+            in_error = false;
+        }
+        if let Some(block) = blocks.last_mut().filter(|_| in_error) {
+            *block += &format!("{line}\n");
+        }
+    }
+    blocks.iter().map(|block| block.trim_end().to_owned()).collect()
+}
+
+/// The errors, or the last lines if the engine named none.
+fn essence(text: &str) -> String {
+    const MOST_LINES: usize = 120;
+    let blocks = error_blocks(text).join("\n\n");
+    if blocks.is_empty() {
+        let lines: Vec<&str> = text.trim().lines().collect();
+        return lines[lines.len().saturating_sub(30)..].join("\n");
+    }
+    let mut lines: Vec<&str> = blocks.lines().take(MOST_LINES + 1).collect();
+    if lines.len() > MOST_LINES {
+        lines[MOST_LINES] = "(the log has the rest)";
+    }
+    lines.join("\n")
+}
+
+pub fn needs_init(error: &Error) -> bool {
+    let signs = [
+        "backend initialization required",
+        "required plugins are not installed",
+        "inconsistent dependency lock file",
+        "module not installed",
+        "module source has changed",
+        "module version requirements have changed",
+        "missing required provider",
+        "unavailable provider",
+    ];
+    error.detail.as_deref().is_some_and(|detail| says(detail, &signs))
+}
+
+/// Whether an error block says that the engine cannot plan with a value that is not known yet.
+pub fn is_about_unknowns(block: &str) -> bool {
+    let signs = [
+        "cannot be determined until apply",
+        "known only after apply",
+        "must be known at plan time",
+        "not known until apply",
+        "unknown configuration value",
+        "value must be known",
+        "must be wholly known",
+    ];
+    says(block, &signs)
+}
+
+/// The file and line that an error block points at.
+pub fn place(block: &str) -> Option<(&str, usize)> {
+    static PLACE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?m)^\s+on (.+?) line (\d+)").unwrap());
+    let found = PLACE.captures(block)?;
+    Some((found.get(1)?.as_str(), found[2].parse().ok()?))
+}
+
+pub fn is_transient(error: &Error, retry: &Retry) -> bool {
+    const SIGNS: [&str; 17] = [
+        "connection reset by peer",
+        "tls handshake timeout",
+        "i/o timeout",
+        "client.timeout exceeded",
+        "temporary failure in name resolution",
+        "server misbehaving",
+        "http2: client connection lost",
+        "throttlingexception",
+        "throttling: rate exceeded",
+        "requestlimitexceeded",
+        "toomanyrequests",
+        "too many requests",
+        "ratelimitexceeded",
+        "api error slowdown",
+        "502 bad gateway",
+        "503 service unavailable",
+        "504 gateway timeout",
+    ];
+    let Some(detail) =
+        error.detail.as_deref().filter(|_| matches!(error.kind, Kind::Engine | Kind::Provider | Kind::Source))
+    else {
+        return false;
+    };
+    let flat = detail.split_whitespace().collect::<Vec<_>>().join(" ");
+    retry.defaults && says(detail, &SIGNS)
+        || retry.patterns.iter().any(|pattern| pattern.is_match(detail) || pattern.is_match(&flat))
+}
+
+const MISSING_BUCKET: &str = "the state bucket does not exist";
+
+pub fn is_missing_bucket(error: &Error) -> bool {
+    error.message == MISSING_BUCKET
+}
+
+pub fn is_stale_plan(error: &Error) -> bool {
+    error
+        .detail
+        .as_deref()
+        .is_some_and(|detail| says(detail, &["saved plan is stale", "saved plan does not match the given state"]))
+}
+
+pub(super) fn is_provider_start_failure(text: &str) -> bool {
+    says(
+        text,
+        &[
+            "unrecognized remote plugin message",
+            "exec format error",
+            "fork/exec",
+            "could not find executable file",
+            "failed to instantiate provider",
+        ],
+    )
+}
+
+pub(super) fn is_checksum_mismatch(text: &str) -> bool {
+    says(text, &["match any of the checksums"])
+}
+
+impl Engine {
+    pub(super) fn failure(&self, what: &str, finished: &Finished) -> Error {
+        let stderr = finished.stderr.text();
+        self.failure_saying(what, finished, &if stderr.trim().is_empty() { finished.stdout.text() } else { stderr })
+    }
+
+    pub(super) fn failure_saying(&self, what: &str, finished: &Finished, text: &str) -> Error {
+        let unlock = self.id.command("unlock");
+        let was_killed =
+            finished.status.signal() == Some(libc::SIGKILL) || finished.status.code() == Some(128 + libc::SIGKILL);
+        let left_locked = says(text, &["error releasing the state lock"]);
+        if finished.interrupted && (was_killed || left_locked) {
+            return process::interrupted()
+                .remedy(format!("its state may still be locked; `{unlock}` shows and releases the lock"));
+        }
+        if finished.interrupted && !says(text, &["failed to persist state"]) {
+            return process::interrupted();
+        }
+        if finished.timed_out {
+            let limit = humantime::format_duration(self.timeout.unwrap_or_default());
+            return Kind::Timeout
+                .error(format!("{what} was stopped after {limit}"))
+                .remedy("raise `timeout` if it needs longer");
+        }
+        if was_killed
+            || says(text, &["signal: killed", "plugin did not respond", "plugin exited before we could connect"])
+                && !says(text, &["panic:", "stack trace"])
+        {
+            let (victim, lock) = if was_killed {
+                ("was killed", format!("; if its state stays locked, run `{unlock}`"))
+            } else {
+                ("lost a process", String::new())
+            };
+            self.host.processes.thin_out(finished.crowd);
+            let error = Kind::Killed.error(format!("{what} {victim}, possibly out of memory"));
+            let error =
+                error.remedy(format!("run it again with more memory, or with a lower `--memory` or `-j`{lock}"));
+            return if was_killed { error } else { error.detail(essence(text)) };
+        }
+        if let Some(holder) = Holder::named_in(text).filter(|_| !left_locked) {
+            let error = Kind::Locked.error(format!("the state is locked: {holder}"));
+            return error.remedy(format!(
+                "wait for that run, or longer with `--lock-timeout 10m`; if it is dead, run `{unlock}`"
+            ));
+        }
+        let failed = Kind::Engine.error(format!("{what} failed")).detail(essence(text));
+        if left_locked {
+            failed.remedy(format!("the state is still locked: check the backend's settings (`unlock_address`, for http), then run `{unlock}`"))
+        } else if says(
+            text,
+            &[
+                "custom parallelism values are currently not supported",
+                "saving a generated plan is currently not supported",
+            ],
+        ) {
+            let error = Kind::Refused
+                .error("this workspace runs remotely, where a provisional plan would be uploaded as a real run");
+            error.remedy("set the workspace's execution mode to local")
+        } else if says(text, &["referenced s3 bucket must have been previously created"])
+            || says(text, &["nosuchbucket"]) && !text.contains("\n  with ")
+        {
+            Kind::Unreadable
+                .error(MISSING_BUCKET)
+                .remedy(format!("check `backend`, or create it with `orch bootstrap -e {}`", self.id.env))
+        } else if says(text, &["no value for required variable"]) {
+            failed.remedy("set it under the stack's `inputs`")
+        } else if says(text, &["input is disabled", "-migrate-state", "can't ask approval"]) {
+            failed
+                .remedy(format!("the engine wanted to ask a question; to move state, run `{}`", self.id.command("mv")))
+        } else if says(text, &["does not match configured version constraint"]) || is_checksum_mismatch(text) {
+            failed.remedy(format!("if the provider is meant to change, run `{} --upgrade`", self.id.command("lock")))
+        } else {
+            failed
+        }
+    }
+}

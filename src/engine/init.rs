@@ -1,0 +1,247 @@
+//! Initialises a work directory, unless nothing that `init` depends on has changed.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+use regex::Regex;
+use serde::{Deserialize, Serialize};
+
+use super::lock_file::{LockFile, Locked};
+use super::store::Lease;
+use super::workdir::LOCK_FILE;
+use super::{Code, Engine, Workdir, backend_block, causes};
+use crate::diagnostic::Result;
+use crate::digest::Hasher;
+use crate::files;
+use crate::module::{Module, Requirements};
+
+pub struct Setup<'a> {
+    pub code: &'a Code,
+    pub locks: &'a LockFile,
+    pub arguments: &'a [String],
+    /// Look again for the newest modules, and providers that `locks` does not pin.
+    pub upgrade: bool,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Stamp {
+    key: String,
+    packages: Vec<PathBuf>,
+    /// What was chosen for providers that no lock file pins, with the constraints then in force.
+    /// They keep their version until those change, as they would in the engine's own lock file.
+    choices: BTreeMap<String, (String, Locked)>,
+}
+
+/// The provider that `init` could not find, and the constraints if it names them.
+pub(super) fn missing_provider(text: &str) -> Option<(String, String)> {
+    static MISSING: LazyLock<Regex> = LazyLock::new(|| {
+        let heading = r"(?:available versions for provider|Could not resolve provider) ([\w./:-]*[\w-]):";
+        Regex::new(&format!(
+            r"{heading}(?: no available releases match the given constraints((?:,? [~<>=!]* ?\d[\w.-]*)*))?"
+        ))
+        .unwrap()
+    });
+    let flat = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    let found = MISSING.captures(&flat)?;
+    Some((found[1].to_owned(), found.get(2).map_or("", |constraints| constraints.as_str()).trim().to_owned()))
+}
+
+impl Workdir {
+    fn stamp_path(&self) -> PathBuf {
+        self.base.join("init.json")
+    }
+
+    /// Makes the next `init` a real one.
+    pub fn distrust_init(&self) -> Result<()> {
+        let stamp: Stamp = files::read_cached(&self.stamp_path()).unwrap_or_default();
+        files::write_private(&self.stamp_path(), files::pretty_json(&Stamp { key: String::new(), ..stamp }))
+    }
+
+    /// The directory of every module that `init` installed, once for each call of it.
+    pub(super) fn installed_modules(&self) -> Vec<PathBuf> {
+        super::sources::module_records(&self.dir)
+            .into_iter()
+            .map(|record| files::normalize(&self.dir.join(record.dir)))
+            .collect()
+    }
+}
+
+impl Engine {
+    pub async fn init(&self, work: &Workdir, setup: &Setup<'_>) -> Result<()> {
+        let key = self.init_key(work, setup);
+        let before: Stamp = files::read_cached(&work.stamp_path()).unwrap_or_default();
+        let is_in_place = work.dir.join(LOCK_FILE).exists()
+            && (work.backend.is_none() || work.dir.join(backend_block::RECORD).exists());
+        if before.key == key
+            && is_in_place
+            && !setup.upgrade
+            && let Some(leases) = before.packages.iter().map(|dir| Lease::take(dir)).collect()
+        {
+            work.providers.replace(leases);
+            return Ok(());
+        }
+        self.log.status("init");
+        work.distrust_init()?;
+        if self.init_without_engine(work, setup)? {
+            return files::write_private(&work.stamp_path(), files::pretty_json(&Stamp { key, ..Stamp::default() }));
+        }
+        let mut requirements = self.requirements(work, setup).await?;
+        let mut has_verified = false;
+        loop {
+            let mut stamp = Stamp { key: key.clone(), ..Stamp::default() };
+            let mut locks = LockFile::default();
+            work.providers.take();
+            for (address, constraints) in &requirements {
+                let constraints = constraints.iter().cloned().collect::<Vec<_>>().join(", ");
+                let pinned = setup.locks.0.get(address);
+                let earlier = before.choices.get(address).filter(|(then, _)| *then == constraints && !setup.upgrade);
+                let (lease, locked) =
+                    match self.provide(address, &constraints, pinned.or(earlier.map(|(_, locked)| locked))).await {
+                        Err(_) if pinned.is_none() && earlier.is_some() => {
+                            self.provide(address, &constraints, None).await?
+                        }
+                        provided => provided?,
+                    };
+                stamp.packages.push(lease.dir.clone());
+                stamp.choices.extend(pinned.is_none().then(|| (address.clone(), (constraints, locked.clone()))));
+                locks.0.insert(address.clone(), locked);
+                work.providers.borrow_mut().push(lease);
+            }
+
+            let finished = self.run_init(work, setup, &locks, &stamp.packages).await?;
+            if finished.status.success() {
+                self.keep_record(work)?;
+                return files::write_private(&work.stamp_path(), files::pretty_json(&stamp));
+            }
+            // The state, or a file that orch could not read, may need a provider that the code does not show.
+            let text = finished.stderr.text();
+            let is_news = missing_provider(&text).is_some_and(|(name, constraints)| {
+                let address = self.binary.dialect().provider_address(&name);
+                let is_new = !requirements.contains_key(&address);
+                let known = requirements.entry(address).or_default();
+                !constraints.is_empty() && known.insert(constraints) || is_new
+            });
+            let was_damaged = causes::is_checksum_mismatch(&text)
+                && !std::mem::replace(&mut has_verified, true)
+                && work
+                    .providers
+                    .borrow()
+                    .iter()
+                    .filter(|lease| !lease.is_intact())
+                    .inspect(|lease| lease.evict())
+                    .count()
+                    > 0;
+            if !is_news && !was_damaged {
+                return Err(self.failure("init", &finished));
+            }
+        }
+    }
+
+    /// A module with no provider and no child, on a backend that the engine has set up before, leaves `init` nothing to do.
+    fn init_without_engine(&self, work: &Workdir, setup: &Setup) -> Result<bool> {
+        let (tree, record) = (&setup.code.tree, work.dir.join(backend_block::RECORD));
+        let is_bare = tree.root.is_complete()
+            && tree.root.calls.is_empty()
+            && tree.requirements(self.binary.dialect()).is_empty();
+        let kept = work
+            .backend
+            .as_ref()
+            .filter(|backend| is_bare && backend.kind != "local" && !record.exists())
+            .map(|backend| self.kept_record(backend));
+        if kept.is_none_or(|kept| files::copy(&kept, &record).is_err()) {
+            return Ok(false);
+        }
+        files::write_private(&work.dir.join(LOCK_FILE), LockFile::default().to_string()).map(|()| true)
+    }
+
+    async fn run_init(
+        &self,
+        work: &Workdir,
+        setup: &Setup<'_>,
+        locks: &LockFile,
+        packages: &[PathBuf],
+    ) -> Result<crate::process::Finished> {
+        // With no record of an earlier backend, the engine never offers to migrate. orch has its own guard for that.
+        let (cache, nothing) = (work.base.join("plugin-cache"), work.base.join("no-providers"));
+        for stale in [&cache, &work.dir.join(".terraform/providers"), &work.dir.join(backend_block::RECORD)] {
+            files::remove(stale)?;
+        }
+        files::create_private_dir(&cache)?;
+        files::create_private_dir(&nothing)?;
+        files::write_private(&work.dir.join(LOCK_FILE), locks.to_string())?;
+
+        let mut command = self.command_in(work, &work.dir, ["init", "-no-color", "-input=false"])?;
+        command
+            .args(packages.iter().chain([&nothing]).map(|dir| format!("-plugin-dir={}", dir.display())))
+            .args(setup.arguments);
+        match &work.backend {
+            None => command.arg("-backend=false"),
+            // `init` would ask about a workspace that does not exist yet.
+            Some(backend) if !backend.is_hosted() => command.env_remove("TF_WORKSPACE"),
+            _ => &mut command,
+        };
+        let pid_file = work.base.join(super::rescue::PID_FILE);
+        let finished = self
+            .host
+            .processes
+            .run(crate::process::Job { pid_file: Some(&pid_file), ..self.job(command) }, None)
+            .await?;
+        self.log_output(&finished);
+        files::make_private(&work.dir.join(backend_block::RECORD));
+        Ok(finished)
+    }
+
+    fn keep_record(&self, work: &Workdir) -> Result<()> {
+        // Its time is what tells downloaded modules' files from those written later.
+        files::write_private(&work.dir.join(LOCK_FILE), work.lock_text())?;
+        match (&work.backend, files::read_text(&work.dir.join(backend_block::RECORD))) {
+            (Some(backend), Ok(record)) if !work.is_secret && backend.kind != "local" => {
+                files::write_private(&self.kept_record(backend), record)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The providers of the whole tree, for which remote modules must be downloaded first.
+    async fn requirements(&self, work: &Workdir, setup: &Setup<'_>) -> Result<Requirements> {
+        let (tree, dialect) = (&setup.code.tree, self.binary.dialect());
+        let mut requirements = tree.requirements(dialect);
+        if tree.calls_remote_modules() {
+            let arguments = ["get", "-no-color"].into_iter().chain(setup.upgrade.then_some("-update"));
+            self.run_checked(self.command_in(work, &work.dir, arguments)?, "downloading modules").await?;
+            for dir in work.installed_modules() {
+                for (address, provider) in
+                    Module::read(&dir, dialect, &work.dir, &BTreeMap::new()).installed_providers(dialect)
+                {
+                    requirements.entry(address).or_default().extend(provider.constraints.iter().cloned());
+                }
+            }
+        }
+        Ok(requirements)
+    }
+
+    fn init_key(&self, work: &Workdir, setup: &Setup) -> String {
+        let mut key = Hasher::default();
+        let backend = files::read_text(&work.dir.join(backend_block::FILE)).unwrap_or_default();
+        let requirements = format!("{:?}", setup.code.tree.requirements(self.binary.dialect()));
+        let place = format!("{} {} {:?}", work.dir.display(), work.backend.is_some(), crate::layout::cache_dir().ok());
+        [self.binary.title(), backend, requirements, place, setup.locks.to_string(), setup.arguments.join(" ")]
+            .iter()
+            .for_each(|part| key.add(part));
+        for module in setup.code.tree.modules() {
+            module
+                .calls
+                .iter()
+                .for_each(|(name, call)| key.add(format!("{name} {:?} {:?}", call.source, call.version)));
+            if !module.is_complete() || !module.early.is_empty() {
+                module.files.iter().for_each(|file| key.add(&file.text));
+                module
+                    .variables
+                    .keys()
+                    .for_each(|name| key.add(self.environment.get(&format!("TF_VAR_{name}")).unwrap_or_default()));
+            }
+        }
+        key.finish()
+    }
+}

@@ -1,0 +1,152 @@
+//! The only part of orch that knows the engines: their commands, files and errors.
+
+mod apply;
+pub mod arguments;
+mod backend_block;
+mod binary;
+pub mod causes;
+mod commands;
+mod environment;
+mod init;
+mod lock_file;
+pub mod locks;
+mod mirror;
+mod plan;
+mod plan_json;
+mod preview;
+mod provider_faults;
+mod provider_locking;
+mod reader;
+pub mod rescue;
+mod sources;
+mod state;
+pub mod store;
+mod versions;
+mod workdir;
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::path::Path;
+use std::process::Command;
+use std::rc::Rc;
+use std::time::Duration;
+
+pub use self::apply::{RealPlan, Reported};
+pub use self::binary::Binary;
+pub use self::commands::Prepared;
+pub use self::environment::Environment;
+pub use self::init::Setup;
+pub use self::lock_file::{LockFile, Locked};
+pub use self::mirror::Code;
+pub use self::plan::{Goal, Plan, PlanFile, PlannedOutput, Request, Verdict};
+pub use self::reader::Reader;
+pub use self::sources::Fetched;
+pub use self::state::{State, StateMark};
+pub use self::workdir::{Workdir, expected_memory, try_claim};
+use crate::diagnostic::Result;
+use crate::event::Log;
+use crate::layout::Layout;
+use crate::process::{Finished, Job, Processes, Role};
+
+/// What every engine of one run shares.
+pub struct Host {
+    pub layout: Layout,
+    pub processes: Processes,
+    pub lock_timeout: Duration,
+    binaries: Memo<String, Rc<Binary>>,
+    store: store::Session,
+}
+
+impl Host {
+    pub fn new(layout: Layout, processes: Processes, lock_timeout: Duration) -> Rc<Host> {
+        Rc::new(Host { layout, processes, lock_timeout, binaries: Memo::default(), store: store::Session::default() })
+    }
+}
+
+/// Works each answer out once, however many stacks ask for it at the same time. Failures are kept too.
+pub struct Memo<K, V>(RefCell<HashMap<K, Rc<tokio::sync::OnceCell<Result<V>>>>>);
+
+impl<K, V> Default for Memo<K, V> {
+    fn default() -> Self {
+        Memo(RefCell::default())
+    }
+}
+
+impl<K: std::hash::Hash + Eq, V: Clone> Memo<K, V> {
+    pub fn get(&self, key: K, work_out: impl Future<Output = Result<V>>) -> impl Future<Output = Result<V>> {
+        let cell = Rc::clone(self.0.borrow_mut().entry(key).or_default());
+        // Unboxed, memos within memos make futures of megabytes.
+        let work_out = Box::pin(work_out);
+        async move { cell.get_or_init(|| work_out).await.clone() }
+    }
+
+    /// The answer, if it has been worked out.
+    pub fn known(&self, key: &K) -> Option<V> {
+        self.0.borrow().get(key)?.get()?.clone().ok()
+    }
+
+    pub fn forget(&self, is_outdated: impl Fn(&K) -> bool) {
+        self.0.borrow_mut().retain(|key, _| !is_outdated(key));
+    }
+}
+
+/// An engine as one stack runs it.
+#[derive(Clone)]
+pub struct Engine {
+    pub host: Rc<Host>,
+    pub binary: Rc<Binary>,
+    pub environment: Environment,
+    pub log: Rc<Log>,
+    pub id: crate::id::StackId,
+    pub timeout: Option<Duration>,
+    /// Its commands start even after a stop, because they save state.
+    pub urgent: bool,
+}
+
+impl Engine {
+    pub fn urgently(&self) -> Engine {
+        Engine { urgent: true, ..self.clone() }
+    }
+
+    fn command<S: AsRef<OsStr>>(&self, dir: &Path, arguments: impl IntoIterator<Item = S>) -> Result<Command> {
+        let mut command = Command::new(&self.binary.path);
+        command.args(arguments).current_dir(dir);
+        self.environment.apply_to_engine(&mut command, self.host.processes.scratch()?, &self.log);
+        Ok(command)
+    }
+
+    fn job(&self, command: Command) -> Job<'_> {
+        let arguments: Vec<_> = command.get_args().map(OsStr::to_string_lossy).collect();
+        self.log.line(&format!("$ {} {}", self.binary.name(), arguments.join(" ")), false);
+        Job {
+            command,
+            role: Role::Engine,
+            log: &self.log,
+            memory: 0,
+            timeout: self.timeout,
+            urgent: self.urgent,
+            pid_file: None,
+        }
+    }
+
+    /// Runs a command that starts no provider, and so needs little memory.
+    async fn run(&self, command: Command) -> Result<Finished> {
+        self.host.processes.run(self.job(command), None).await
+    }
+
+    /// Like [`Engine::run`], but logs what it printed and turns its failure into an error.
+    async fn run_checked(&self, command: Command, what: &str) -> Result<Finished> {
+        let finished = self.run(command).await?;
+        self.log_output(&finished);
+        if finished.status.success() { Ok(finished) } else { Err(self.failure(what, &finished)) }
+    }
+
+    fn log_output(&self, finished: &Finished) {
+        finished.stdout.pieces().chain(finished.stderr.pieces()).for_each(|piece| self.log.line(&piece, false));
+    }
+
+    fn lock_timeout_argument(&self) -> String {
+        format!("-lock-timeout={}ms", self.host.lock_timeout.as_millis())
+    }
+}

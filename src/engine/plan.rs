@@ -1,0 +1,309 @@
+//! Makes a plan.
+
+use std::collections::BTreeMap;
+use std::io::BufReader;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::plan_json::Document;
+use super::preview::Preview;
+use super::{Code, Engine, State, Workdir, arguments};
+use crate::change::Change;
+use crate::diagnostic::{Error, Kind, Result};
+use crate::files;
+use crate::module::preview::unrewrite;
+use crate::process::{Finished, Temporary};
+use crate::resolve::Inputs;
+use crate::secret::Output;
+use crate::value::{Map, Value};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Goal {
+    Deploy,
+    Destroy,
+}
+
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub code: &'a Code,
+    pub inputs: &'a Inputs,
+    pub var_files: &'a [PathBuf],
+    pub arguments: &'a [String],
+    pub goal: Goal,
+    /// Plan against an empty state, leaving the backend alone: its workspace does not exist yet.
+    pub without_state: bool,
+    /// Take unknown strings not to be null.
+    pub assume_text: bool,
+    /// Keep the engine's JSON description, for hooks.
+    pub keep_json: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct PlannedOutput {
+    /// `None` if the plan removes the output.
+    pub value: Option<Output>,
+    pub changes: bool,
+    pub in_state: bool,
+}
+
+#[derive(Default)]
+pub struct Plan {
+    pub has_changes: bool,
+    pub is_provisional: bool,
+    pub changes: Vec<Change>,
+    /// What the refresh found changed outside the engine.
+    pub drift: Vec<Change>,
+    pub outputs: BTreeMap<String, PlannedOutput>,
+    /// The engine's own account.
+    pub text: String,
+    /// The state that the engine planned against. `None` if the plan file is encrypted.
+    pub basis: Option<State>,
+    /// Only a plan that is not provisional keeps its file.
+    pub file: Option<PlanFile>,
+    pub json: Option<Temporary>,
+}
+
+/// A saved plan, and the digest of the inputs that it was made from.
+pub struct PlanFile {
+    pub(super) path: Temporary,
+    pub(super) inputs: String,
+}
+
+pub enum Verdict {
+    Planned(Plan),
+    /// With as much of the plan as the engine got through.
+    Failed(Error, Plan),
+}
+
+impl Plan {
+    pub fn changed_outputs(&self) -> Vec<String> {
+        self.outputs.iter().filter(|(_, output)| output.changes).map(|(name, _)| name.clone()).collect()
+    }
+}
+
+impl PlanFile {
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn inputs_digest(&self) -> &str {
+        &self.inputs
+    }
+
+    /// Takes a copy of a plan that an earlier run saved.
+    pub(crate) fn restore(engine: &Engine, saved: &Path, inputs: String) -> Result<PlanFile> {
+        let path = engine.host.processes.scratch()?.fresh(".tfplan");
+        files::copy(saved, &path).map(|()| PlanFile { path, inputs })
+    }
+}
+
+/// The state inside a plan file: exactly what the engine read, where a second read might see something else.
+fn basis_of(plan: &Path) -> Option<State> {
+    let mut archive = zip::ZipArchive::new(std::fs::File::open(plan).ok()?).ok()?;
+    let mut read = |name: &str| serde_json::from_reader::<_, State>(BufReader::new(archive.by_name(name).ok()?)).ok();
+    // One entry has the state as it was stored; the other has its lineage, but refreshed and planned values.
+    let (stored, mark) = (read("tfstate-prev")?, read("tfstate")?.mark);
+    Some(State { mark: if mark.serial == 0 && stored.is_empty() { Default::default() } else { mark }, ..stored })
+}
+
+/// A line that tells of progress, without the identifier that ends it, which may prove to be a secret.
+pub(super) fn progress(line: &str) -> &str {
+    line.split(" [id=").next().unwrap_or(line)
+}
+
+fn is_progress(line: &str) -> bool {
+    !line.starts_with(' ')
+        && [
+            ": Refreshing state...",
+            ": Reading...",
+            ": Read complete after",
+            ": Still reading...",
+            ": Preparing import...",
+        ]
+        .iter()
+        .any(|sign| line.contains(sign))
+}
+
+/// The part of a plan's text that says what changes, and any warnings.
+fn diff_of(text: &str) -> String {
+    let starts =
+        ["will perform the following actions:", "planned the following actions, but then encountered a problem:"];
+    let text = starts.iter().find_map(|start| text.split_once(start)).map_or(text, |(_, diff)| diff);
+    let is_noise = |paragraph: &&str| {
+        let noise = [
+            "You can apply this plan",
+            "Saved the plan to",
+            "To perform exactly",
+            "─",
+            "Acquiring state lock",
+            "Releasing state lock",
+        ];
+        noise.iter().any(|start| paragraph.trim_start().starts_with(start)) || paragraph.trim().is_empty()
+    };
+    let lines: Vec<&str> = text.lines().filter(|line| !is_progress(line)).collect();
+    lines
+        .join("\n")
+        .split("\n\n")
+        .filter(|paragraph| !is_noise(paragraph))
+        .collect::<Vec<_>>()
+        .join("\n\n")
+        .trim_matches('\n')
+        .to_owned()
+}
+
+impl Engine {
+    /// Adds the var files, the inputs last. The returned file must outlive the command.
+    pub(super) fn pass_variables(
+        &self,
+        command: &mut Command,
+        var_files: &[PathBuf],
+        values: &Map,
+    ) -> Result<Temporary> {
+        let file = self.host.processes.scratch()?.fresh(".tfvars.json");
+        files::write_private(&file, serde_json::to_vec(values).unwrap_or_default())?;
+        command.args(
+            var_files.iter().map(PathBuf::as_path).chain([&*file]).map(|path| format!("-var-file={}", path.display())),
+        );
+        Ok(file)
+    }
+
+    pub async fn plan(&self, work: &Workdir, request: Request<'_>) -> Result<Verdict> {
+        self.log.status("planning");
+        let values = &request.inputs.draft().values;
+        let needs_preview = request.without_state || values.values().any(Value::has_unknown);
+        let preview = if needs_preview { Some(Preview::build(work, request)?) } else { None };
+        let (dir, values) = preview.as_ref().map_or((&work.dir, values), |preview| (&preview.dir, &preview.values));
+        let path = self.host.processes.scratch()?.fresh(".tfplan");
+
+        let mut command = self.command_in(work, dir, ["plan", "-no-color", "-input=false", "-detailed-exitcode"])?;
+        command.arg(self.lock_timeout_argument()).arg(format!("-out={}", path.display())).args(request.arguments);
+        command.args((request.goal == Goal::Destroy).then_some("-destroy"));
+        if request.without_state {
+            command.env_remove("TF_WORKSPACE");
+        } else if work.backend.as_ref().is_some_and(crate::config::Backend::is_hosted) {
+            // A workspace that runs remotely rejects any other parallelism than 10 before it uploads anything.
+            command.arg("-parallelism=9");
+        }
+        let _variables = self.pass_variables(&mut command, request.var_files, values)?;
+        let mut show_progress = |line: &str| {
+            if is_progress(line) {
+                self.log.line(progress(line), false);
+                self.log.status(progress(line));
+            }
+        };
+        let finished = self.run_in(work, command, Some(&mut show_progress)).await?;
+
+        // Reading the plan makes its secrets known, so it comes before any of the engine's text is logged.
+        let plan = self.read_plan(work, dir, &path, request, &finished).await;
+        for piece in finished.stdout.pieces().chain(finished.stderr.pieces()) {
+            self.log.line(
+                &unrewrite(&piece.lines().filter(|line| !is_progress(line)).collect::<Vec<_>>().join("\n")),
+                false,
+            );
+        }
+        if !has_succeeded(&finished) {
+            let error = self.failure_in(work, "plan", &finished, &unrewrite(&finished.stderr.text()));
+            return Ok(Verdict::Failed(error, plan.unwrap_or_default()));
+        }
+        let inputs = request.inputs.digest().filter(|_| preview.is_none()).map(str::to_owned);
+        Ok(Verdict::Planned(Plan { file: inputs.map(|inputs| PlanFile { path, inputs }), ..plan? }))
+    }
+
+    async fn read_plan(
+        &self,
+        work: &Workdir,
+        dir: &Path,
+        path: &Path,
+        request: Request<'_>,
+        finished: &Finished,
+    ) -> Result<Plan> {
+        let mut plan = Plan {
+            has_changes: finished.status.code() == Some(2),
+            is_provisional: request.inputs.doubt().is_provisional(),
+            basis: basis_of(path),
+            ..Plan::default()
+        };
+        if !has_succeeded(finished) && (!path.exists() || !request.inputs.doubt().is_provisional()) {
+            return Ok(plan);
+        }
+        let module = &request.code.tree.root;
+        let is_settled = finished.status.success() && module.is_complete() && !arguments::is_partial(request.arguments);
+        if let Some(state) = plan.basis.as_ref().filter(|_| is_settled && !request.keep_json) {
+            // Nothing changes, so each output is as stored, and one that is not stored is null.
+            let as_stored = |name: &String| {
+                let stored = state.outputs.get(name);
+                let value = Some(stored.cloned().unwrap_or(Output::Plain(Value::Null)));
+                (name.clone(), PlannedOutput { value, changes: false, in_state: stored.is_some() })
+            };
+            plan.outputs = module.outputs.keys().map(as_stored).collect();
+            return Ok(plan);
+        }
+        let (document, json) = self.describe(work, dir, path, request.keep_json).await?;
+        plan.outputs = document.outputs();
+        for (name, output) in &mut plan.outputs {
+            let declared = module.outputs.get(name);
+            match &mut output.value {
+                Some(Output::Plain(open @ Value::Unknown(_))) if declared.is_some_and(|declared| declared.is_text) => {
+                    *open = Value::Unknown(crate::value::Unknown::Text)
+                }
+                // The engine removes from state an output that becomes null.
+                None if declared.is_some() && request.goal == Goal::Deploy => {
+                    output.value = Some(Output::Plain(Value::Null))
+                }
+                _ => {}
+            }
+        }
+        let text = if finished.status.success() { String::new() } else { diff_of(&unrewrite(&finished.stdout.text())) };
+        Ok(Plan { changes: document.resource_changes, drift: document.resource_drift, text, json, ..plan })
+    }
+
+    pub(super) async fn describe(
+        &self,
+        work: &Workdir,
+        dir: &Path,
+        plan: &Path,
+        keep_json: bool,
+    ) -> Result<(Document, Option<Temporary>)> {
+        let mut command = self.command_in(work, dir, ["show", "-json", "-no-color"])?;
+        command.arg(plan);
+        if !dir.join(super::backend_block::RECORD).exists() {
+            command.env_remove("TF_WORKSPACE");
+        }
+        let shown = self.run_in(work, command, None).await?;
+        if !shown.status.success() {
+            return Err(self.failure_in(work, "reading the plan", &shown, &shown.stderr.text()));
+        }
+        let (document, offset) = shown
+            .stdout
+            .json()
+            .ok_or_else(|| Kind::Engine.error("the engine printed something other than the plan's JSON"))?;
+        let json =
+            keep_json.then(|| self.host.processes.scratch().map(|scratch| scratch.fresh(".json"))).transpose()?;
+        json.iter().try_for_each(|json| shown.stdout.save_json(offset, json))?;
+        Ok((document, json))
+    }
+
+    /// What a saved plan holds, by the engine's own account.
+    pub async fn inspect(&self, work: &Workdir, file: PlanFile, keep_json: bool) -> Result<Plan> {
+        let (document, json) = self.describe(work, &work.dir, &file.path, keep_json).await?;
+        let (outputs, basis) = (document.outputs(), basis_of(&file.path));
+        Ok(Plan {
+            has_changes: true,
+            is_provisional: false,
+            changes: document.resource_changes,
+            drift: document.resource_drift,
+            outputs,
+            text: String::new(),
+            basis,
+            file: Some(file),
+            json,
+        })
+    }
+}
+
+/// A wrapper script or a crash may exit with 2 as well, but leaves an error behind.
+fn has_succeeded(finished: &Finished) -> bool {
+    matches!(finished.status.code(), Some(0 | 2))
+        && !finished.timed_out
+        && !finished.stderr.text().contains("\npanic: ")
+}

@@ -1,0 +1,205 @@
+//! Remote root modules. The engine downloads each once, with the user's own credentials, into the shared cache.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Engine, versions};
+use crate::config::Remote;
+use crate::diagnostic::{IoContext, Kind, Result};
+use crate::value::hcl;
+use crate::{digest, files, layout};
+
+#[derive(Clone)]
+pub struct Fetched {
+    /// The whole package.
+    pub root: PathBuf,
+    /// The module within it.
+    pub dir: PathBuf,
+    /// A commit, a registry version or an archive's `h1:` hash.
+    pub revision: String,
+}
+
+/// An entry of the engine's `modules.json`.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(super) struct ModuleRecord {
+    pub key: String,
+    pub source: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
+    pub dir: String,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(super) struct ModuleRecords {
+    pub modules: Vec<ModuleRecord>,
+}
+
+pub(super) const MODULE_RECORDS: &str = ".terraform/modules/modules.json";
+
+pub(super) fn module_records(dir: &Path) -> Vec<ModuleRecord> {
+    files::read_cached(&dir.join(MODULE_RECORDS)).map_or_else(Vec::new, |records: ModuleRecords| records.modules)
+}
+
+/// The package that an address names, and the module's directory in it.
+fn split_subdir(address: &str) -> (String, &str) {
+    let (path, query) = address.split_at(address.find('?').unwrap_or(address.len()));
+    let start = path.find("://").map_or(0, |at| at + "://".len());
+    match path[start..].find("//") {
+        Some(at) => (format!("{}{query}", &path[..start + at]), &path[start + at + 2..]),
+        None => (address.to_owned(), ""),
+    }
+}
+
+fn is_commit(revision: &str) -> bool {
+    matches!(revision.len(), 40 | 64) && revision.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+/// A shallow clone can only be of a branch or a tag, so `depth` goes with the old `ref`.
+fn at_commit(address: &str, commit: &str) -> String {
+    let (path, query) = address.split_once('?').unwrap_or((address, ""));
+    let kept =
+        query.split('&').filter(|pair| !pair.is_empty() && !pair.starts_with("ref=") && !pair.starts_with("depth="));
+    format!("{path}?{}ref={commit}", kept.map(|pair| format!("{pair}&")).collect::<String>())
+}
+
+impl Remote {
+    /// The source without its subdirectory. Stacks that share one share a download and a pin.
+    pub fn package(&self) -> Remote {
+        Remote { address: split_subdir(&self.address).0, version: self.version.clone() }
+    }
+
+    /// The revision, where the address leaves no choice.
+    pub fn fixed_revision(&self) -> Option<String> {
+        let exact = self.version.as_deref().map(|version| version.trim_start_matches(['=', ' ', 'v']));
+        let exact = exact.filter(|version| versions::numbers(version).len() == 3 && !version.contains([',', ' ']));
+        exact
+            .or_else(|| {
+                self.address.split(['?', '&']).find_map(|pair| pair.strip_prefix("ref=").filter(|name| is_commit(name)))
+            })
+            .map(str::to_owned)
+    }
+}
+
+impl Fetched {
+    /// The module that `source` names in this package.
+    pub fn module_of(&self, source: &Remote) -> Result<Fetched> {
+        let dir = files::normalize(&self.dir.join(split_subdir(&source.address).1));
+        if !dir.starts_with(&self.root)
+            || !files::list(&dir).iter().any(|path| crate::module::is_configuration(files::name(path)))
+        {
+            return Err(Kind::Source
+                .error(format!("{source} holds no .tf file"))
+                .remedy("check the directory after `//` in `source`"));
+        }
+        Ok(Fetched { dir, ..self.clone() })
+    }
+}
+
+impl Engine {
+    /// A package at the `pinned` revision, or else at whatever its address means today.
+    pub async fn fetch_package(&self, package: &Remote, pinned: Option<&str>) -> Result<Fetched> {
+        let cache = layout::cache_dir()?.join("modules-v1");
+        // A registry address with no host means a different registry to each engine.
+        let name =
+            digest::of_parts([&crate::config::without_embedded_credentials(&package.address), self.binary.name()]);
+        let entry = |revision: &str| cache.join(&digest::of_parts([&name, revision])[..32]);
+        let cached = |revision: &str| {
+            let root = entry(revision).join("package");
+            let dir = root.join(files::read_text(&entry(revision).join("subdirectory")).ok()?);
+            Some(Fetched { root, dir, revision: revision.to_owned() })
+        };
+        if let Some(found) = pinned.and_then(cached) {
+            return Ok(found);
+        }
+        let _lock = self
+            .host
+            .processes
+            .lock_file(
+                &cache.join(format!("{}.lock", &name[..32])),
+                &self.log,
+                "another orch process that is downloading this module",
+            )
+            .await?;
+        if let Some(found) = pinned.and_then(cached) {
+            return Ok(found);
+        }
+
+        let scratch = self.host.processes.scratch()?.fresh("");
+        let (record, root) = self.download(package, pinned, &scratch).await?;
+        let revision = match record.version {
+            Some(version) => version,
+            None if root.join(".git").exists() => self.commit_of(&root).await?,
+            None => digest::of_package(&root).cannot("read", &root)?,
+        };
+        if let Some(pinned) = pinned.filter(|pinned| *pinned != revision) {
+            let error =
+                Kind::Refused.error(format!("{package} is no longer what stacks.lock pins: {revision}, not {pinned}"));
+            return Err(error.remedy("if the change is expected, run `orch lock --upgrade`"));
+        }
+        if cached(&revision).is_none() {
+            let stage = tempfile::tempdir_in(&cache).cannot("create a directory in", &cache)?;
+            files::remove(
+                &root.join(".git").canonicalize().ok().filter(|git| git.starts_with(&*scratch)).unwrap_or_default(),
+            )?;
+            files::copy_dir(&root, &stage.path().join("package")).cannot("copy", &root)?;
+            files::write_private(
+                &stage.path().join("subdirectory"),
+                files::relative(&scratch.join(&record.dir), &root),
+            )?;
+            fs::rename(stage.path(), entry(&revision)).cannot("create", &entry(&revision))?;
+        }
+        cached(&revision).ok_or("it is incomplete").cannot("use", &entry(&revision))
+    }
+
+    async fn download(&self, package: &Remote, pinned: Option<&str>, dir: &Path) -> Result<(ModuleRecord, PathBuf)> {
+        self.log.note(&format!("downloading {package}"));
+        let (address, version) = match pinned {
+            Some(commit) if is_commit(commit) => (at_commit(&package.address, commit), None),
+            Some(version) if !version.starts_with("h1:") => (package.address.clone(), Some(version)),
+            _ => (package.address.clone(), package.version.as_deref()),
+        };
+        let version = version.map(|version| format!("  version = {}\n", hcl::quote(version))).unwrap_or_default();
+        files::write_private(
+            &dir.join("main.tf"),
+            format!("module \"source\" {{\n  source = {}\n{version}}}\n", hcl::quote(&address)),
+        )?;
+        // A root module may hold what a child may not, such as `import` blocks. That fails, but after the download.
+        let got = self.run_checked(self.command(dir, ["get", "-no-color"])?, &format!("downloading {package}")).await;
+        match (module_records(dir).into_iter().find(|record| record.key == "source"), got) {
+            (_, Err(error)) if error.kind != Kind::Engine => Err(error),
+            (Some(record), _) => Ok((record, dir.join(".terraform/modules/source"))),
+            (None, got) => {
+                let error = Kind::Source.error(format!("cannot download {package}"));
+                let detail = got.err().and_then(|error| error.detail.clone()).unwrap_or_default();
+                Err(error
+                    .detail(detail)
+                    .remedy("check `source`, and that git or the engine can reach it with your credentials"))
+            }
+        }
+    }
+
+    async fn commit_of(&self, clone: &Path) -> Result<String> {
+        let mut command = Command::new("git");
+        command.arg("--git-dir").arg(clone.join(".git")).args(["rev-parse", "HEAD"]);
+        let job = crate::process::Job {
+            command,
+            role: crate::process::Role::Helper,
+            log: &self.log,
+            memory: 0,
+            timeout: None,
+            urgent: false,
+            pid_file: None,
+        };
+        let commit = self.host.processes.run(job, None).await?.stdout.text().trim().to_owned();
+        if is_commit(&commit) {
+            Ok(commit)
+        } else {
+            Err(Kind::Source.error("git names no commit for the downloaded module"))
+        }
+    }
+}
