@@ -14,6 +14,7 @@ mod module;
 mod outcome;
 mod process;
 mod resolve;
+mod run;
 mod schedule;
 mod secret;
 mod value;

@@ -1,0 +1,57 @@
+//! `all drift`: what has changed outside the code.
+
+use super::Session;
+use super::driver::{Order, Pass, Route, unvetted};
+use super::job::Job;
+use crate::change::Action;
+use crate::diagnostic::Result;
+use crate::engine::{Goal, Verdict};
+use crate::outcome::{Outcome, Report, Status};
+
+impl Session {
+    pub async fn drift(&self) -> Result<Report> {
+        self.check_inputs()?;
+        let pass = Pass::default();
+        let route = Route { verb: "drift", stacks: &self.targets, order: Order::Any, quiet: false };
+        Ok(Report::of(
+            self.drive(route, unvetted, async |stack, outcome| self.find_drift(&pass, stack, outcome).await).await,
+        ))
+    }
+
+    async fn find_drift(&self, pass: &Pass, stack: usize, outcome: &mut Outcome) -> Result<()> {
+        if self.confirmed_state(pass, stack).await?.is_empty() {
+            outcome.reason = Some("not deployed".into());
+            return Ok(());
+        }
+        let inputs = self.real_inputs(pass, stack, outcome).await?;
+        let plan = match Job::open(self, pass, stack, &inputs).await?.plan(&inputs, Goal::Deploy, false).await? {
+            Verdict::Planned(plan) => plan,
+            Verdict::Failed(error, _) => return Err(error),
+        };
+        // Providers fill in computed attributes at every refresh. Drift is what an apply would have to undo or pass on.
+        let passes_on = plan.changes.is_empty() && !plan.changed_outputs().is_empty();
+        let matters = |address: &str| passes_on || plan.changes.iter().any(|change| change.address == address);
+        let drift = plan.drift.iter().filter(|drift| {
+            matters(&drift.address) && (drift.action == Action::Delete || !drift.attributes.is_empty())
+        });
+        outcome.changes = drift.cloned().collect();
+        for change in &outcome.changes {
+            outcome.text += &format!(
+                "  # {} was {} outside the code\n",
+                change.shown_address(),
+                if change.action == Action::Delete { "deleted" } else { "changed" }
+            );
+            for attribute in change.attributes.iter().filter(|_| change.action != Action::Delete) {
+                let (before, after) =
+                    (attribute.before.as_deref().unwrap_or("null"), attribute.after.as_deref().unwrap_or("null"));
+                outcome.text += &format!("      ~ {} = {before} -> {after}\n", attribute.path);
+            }
+        }
+        if !outcome.changes.is_empty() {
+            outcome.status = Status::Drifted;
+        } else if plan.has_changes {
+            outcome.reason = Some("no drift, but the code has changes that are not applied".into());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,221 @@
+//! Commands that go over stacks without changing any: `init`, `validate`, `test`, `output` and `build`.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use super::Session;
+use super::driver::{Order, Pass, Route, unvetted};
+use super::job::Job;
+use super::place::Placement;
+use super::values::Mocks;
+use crate::diagnostic::{Kind, Result, listed};
+use crate::engine::State;
+use crate::outcome::{Outcome, Report, Status};
+use crate::resolve::Draft;
+use crate::{files, layout};
+
+/// A directory in which the bare engine can run.
+pub struct Built {
+    pub dir: PathBuf,
+    pub engine: &'static str,
+}
+
+impl Session {
+    pub(super) async fn visit(
+        &self,
+        verb: &str,
+        order: Order,
+        work: impl AsyncFn(usize, &mut Outcome) -> Result<()>,
+    ) -> Report {
+        Report::of(self.drive(Route { verb, stacks: &self.targets, order, quiet: false }, unvetted, work).await)
+    }
+
+    /// The generated files alone, for a command that takes no inputs.
+    pub(super) async fn generated_files(&self, pass: &Pass, stack: usize, mocks: Mocks) -> Result<Draft> {
+        let site = self.site(stack).await?;
+        let (module, is_generated) =
+            (&site.code()?.tree.root, |name: &str| site.unit.generated().any(|(file, _)| file == name));
+        let evaluating = self.evaluate(pass, &site.unit, mocks, |evaluator| {
+            Draft::evaluate(evaluator, &site.unit, module, &Default::default(), is_generated)
+        });
+        Ok(evaluating.await?.0)
+    }
+
+    /// A job that needs neither credentials nor any upstream.
+    pub(super) async fn stateless_job<'a>(&'a self, pass: &'a Pass, stack: usize) -> Result<Job<'a>> {
+        let sketched = || Draft { generated: self.unit(stack).sketches.clone(), ..Draft::default() };
+        let draft =
+            self.generated_files(pass, stack, Mocks::Withheld).await.ok().filter(|draft| draft.unwritable.is_empty());
+        Job::open_in(self, pass, stack, None, &draft.unwrap_or_else(sketched)).await
+    }
+
+    /// A pass in which every output is unknown and no command runs.
+    pub(super) fn offline_pass(&self) -> Pass {
+        Pass { members: (0..self.estate.units.len()).collect(), skips_commands: true, ..Pass::default() }
+    }
+
+    pub async fn init(&self) -> Report {
+        let pass = Pass::default();
+        self.visit("init", Order::Any, async |stack, outcome| {
+            let place =
+                if let Placement::Placed(place) = self.placement(&pass, stack).await? { Some(place) } else { None };
+            let job =
+                Job::open_in(self, &pass, stack, place, &self.generated_files(&pass, stack, Mocks::Withheld).await?)
+                    .await?;
+            job.init().await?;
+            let providers = job.work.provider_versions();
+            outcome.reason = Some(if providers.is_empty() {
+                "ready".into()
+            } else {
+                format!("ready, with {}", providers.join(", "))
+            });
+            if self.options.upgrade && !job.locks.0.is_empty() {
+                self.log.warn("providers that a lock file pins keep their versions; `orch lock --upgrade` moves them");
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    pub async fn validate(&self) -> Report {
+        let pass = self.offline_pass();
+        self.visit("validate", Order::Any, async |stack, outcome| {
+            let job = self.stateless_job(&pass, stack).await?;
+            job.init().await?;
+            let said = job.engine().await?.validate(&job.work, &job.arguments("validate").await?).await?;
+            outcome.reason = Some("valid".into());
+            outcome.text = if said.contains("Warning:") { said } else { String::new() };
+            Ok(())
+        })
+        .await
+    }
+
+    pub async fn test(&self) -> Report {
+        let pass = Pass::default();
+        self.visit("test", Order::Any, async |stack, outcome| {
+            let site = self.site(stack).await?;
+            if !site
+                .code()?
+                .files()?
+                .iter()
+                .any(|path| [".tftest.", ".tofutest."].iter().any(|kind| files::name(path).contains(kind)))
+            {
+                outcome.reason = Some("no tests".into());
+                return Ok(());
+            }
+            if !site.engine.binary.is_at_least(6, 6) {
+                return Err(Kind::Engine
+                    .error(format!("{} cannot run test files", site.engine.binary.title()))
+                    .remedy("use Terraform 1.6 or later"));
+            }
+            let inputs = self.real_inputs(&pass, stack, outcome).await?;
+            let job =
+                Job::open_in(self, &pass, stack, Some(self.real_place(&pass, stack).await?), inputs.draft()).await?;
+            // Test files may call modules and providers that the stack itself does not.
+            job.work.distrust_init()?;
+            job.init().await?;
+            let words = [
+                vec!["test".into(), "-no-color".into()],
+                job.arguments("test").await?,
+                self.options.engine_arguments.clone(),
+            ]
+            .concat();
+            let engine = job.engine().await?;
+            let tested = engine
+                .run_for_text(&job.work, engine.prepare(&job.work, &words, Some((&inputs, &job.var_files)))?, "test")
+                .await;
+            engine.clear_up_after_run(&job.work)?;
+            (outcome.text, outcome.reason) = (tested?, Some("passed".into()));
+            Ok(())
+        })
+        .await
+    }
+
+    pub async fn outputs(&self) -> (Report, BTreeMap<usize, State>) {
+        let (pass, states) = (Pass::default(), RefCell::new(BTreeMap::new()));
+        let route = Route { verb: "output", stacks: &self.targets, order: Order::Any, quiet: true };
+        let reading = self.drive(route, unvetted, async |stack, outcome| {
+            let state = self.confirmed_state(&pass, stack).await?;
+            outcome.reason = state.is_empty().then(|| "not deployed".into());
+            outcome.status = Status::Unchanged;
+            states.borrow_mut().insert(stack, state);
+            Ok(())
+        });
+        (Report::of(reading.await), states.into_inner())
+    }
+
+    pub async fn build(&self, stack: usize, out: Option<&Path>) -> Result<Built> {
+        const MARKER: &str = ".orch-build";
+        let (pass, id) = (Pass::default(), &self.unit(stack).id);
+        self.check_inputs()?;
+        let place = self.real_place(&pass, stack).await?;
+        self.refuse_unsaved(stack)?;
+        self.guard_address(stack, &place).await?;
+        let inputs = self.real_inputs(&pass, stack, &mut self.blank_outcome(stack)).await?;
+        let code = self.code_with(&place.site, inputs.draft(), &self.estate.project.library)?;
+        let base = out.map_or_else(
+            || self.layout().disposable().join("build").join(&*id.env).join(id.flat_name()),
+            Path::to_owned,
+        );
+        if !files::list(&base).is_empty() && !base.join(MARKER).exists() {
+            return Err(Kind::Usage
+                .error(format!("{} holds something other than a build", base.display()))
+                .remedy("give `--out` a new or empty directory"));
+        }
+
+        let mut draft = Draft {
+            values: inputs.draft().values.clone(),
+            generated: inputs.draft().generated.clone(),
+            ..Draft::default()
+        };
+        let is_secret =
+            |name: &String| inputs.draft().secret_variables.contains(name) || name.starts_with("orch_secret_");
+        let secrets: Vec<String> = draft.values.keys().filter(|name| is_secret(name)).cloned().collect();
+        let is_disposable = base.components().any(|part| part.as_os_str() == layout::DISPOSABLE_DIR);
+        if is_disposable && place.is_secret {
+            return Err(Kind::Refused
+                .error("the backend's settings hold a secret, which is never left in .orch")
+                .remedy("build with `--out DIR`, and delete that afterwards"));
+        } else if is_disposable && !secrets.is_empty() {
+            draft.values.retain(|name, _| !secrets.contains(name));
+            self.log.warn(&format!(
+                "secrets are never left in .orch, so {} is left out; give it as TF_VAR_NAME, or build with `--out DIR`",
+                listed(&secrets)
+            ));
+        } else if !secrets.is_empty() {
+            self.log.warn(&format!("{} holds secrets; delete it when you are done", base.display()));
+        }
+        files::create_ignored_dir(&self.layout().disposable())?;
+        crate::engine::rescue::search_in(self.layout(), id, &base)?;
+        self.refuse_unsaved(stack)?;
+        files::remove(&base)?;
+        files::write_private(&base.join(MARKER), "")?;
+        place.reader.make_room_locally()?;
+        let unit = &place.site.unit;
+        let dir = place.site.engine.build(
+            &base,
+            &code,
+            &draft,
+            &place.backend,
+            &unit.present_var_files()?,
+            &unit.lock_file,
+        )?;
+        if unit.settings.get("environment").or(unit.settings.get("auth")).is_some() {
+            self.log.warn("the stack's `environment` and `auth` are not part of a build; `orch run` has them");
+        }
+        Ok(Built { dir, engine: place.site.engine.binary.name() })
+    }
+
+    /// Formats the project's own modules. Returns the files that are, or were, unformatted.
+    pub async fn format(&self, check: bool) -> Result<Vec<String>> {
+        let local = self.targets.iter().filter_map(|&stack| Some((stack, self.unit(stack).tree.as_ref()?)));
+        let Some((first, _)) = local.clone().next() else { return Ok(Vec::new()) };
+        let dirs = local.flat_map(|(_, tree)| tree.modules()).map(|module| module.dir.clone());
+        self.site(first)
+            .await?
+            .engine
+            .format(&dirs.filter(|dir| dir.starts_with(&self.layout().root) && dir.is_dir()).collect(), check)
+            .await
+    }
+}

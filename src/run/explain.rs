@@ -1,0 +1,187 @@
+//! `explain`: each final value, where it was set, and what that overrode.
+
+use serde::Serialize;
+
+use super::Session;
+use super::driver::Pass;
+use super::values::Mocks;
+use crate::config::{self, Node, Unit};
+use crate::diagnostic::{Kind, Result};
+use crate::module::Module;
+use crate::resolve::Draft;
+use crate::secret;
+use crate::value::Value;
+
+#[derive(Serialize)]
+pub struct Explanation {
+    /// `inputs`, `vars` or `settings`.
+    pub section: &'static str,
+    pub name: String,
+    /// The final value as JSON, masked, or words for why there is none.
+    pub value: String,
+    /// Each place that sets it, strongest first.
+    pub setters: Vec<Setter>,
+}
+
+#[derive(Serialize)]
+pub struct Setter {
+    pub layer: String,
+    pub file: Option<String>,
+    pub line: Option<usize>,
+    /// As written there.
+    pub written: String,
+    /// Whether part of it lives on in the final value.
+    pub merged: bool,
+}
+
+const SETTINGS: [&str; 14] = [
+    "source",
+    "engine",
+    "backend",
+    "workspace",
+    "protect",
+    "var_files",
+    "lock_file",
+    "environment",
+    "auth",
+    "args",
+    "retry",
+    "timeout",
+    "output_retries",
+    "tags",
+];
+
+fn setter(layer: &str, written: String) -> Setter {
+    Setter { layer: layer.into(), file: None, line: None, written: secret::mask(&written), merged: false }
+}
+
+/// The layers that set `name` under `section`, or at their top if that is `None`.
+fn layers_setting(unit: &Unit, section: Option<&str>, name: &str) -> Vec<Setter> {
+    let appends = section.is_none() && matches!(name, "protect" | "var_files");
+    let (mut setters, mut is_open) = (Vec::new(), true);
+    for layer in unit.layers.iter().rev() {
+        let map = section.map_or(Some(&layer.node), |section| layer.node.get(section));
+        if let Some(entry) = map.and_then(Node::as_map).and_then(|entries| entries.get(name)) {
+            let is_map = entry.node.as_map().is_some() || appends;
+            let written = if entry.node.is_unset() {
+                "!unset".into()
+            } else {
+                entry.node.as_text().map_or_else(|| entry.node.to_literal().to_json(), str::to_owned)
+            };
+            let merged = is_open && is_map && !setters.is_empty();
+            setters.push(Setter {
+                file: Some(entry.key.file.name.clone()),
+                line: Some(entry.key.line()),
+                merged,
+                ..setter(&layer.label, written)
+            });
+            is_open &= is_map && entry.node.tag.is_none();
+        }
+        is_open &= map.is_none_or(|map| map.tag.is_none());
+    }
+    setters
+}
+
+fn worded(value: Result<Value>) -> String {
+    match value {
+        Ok(value) if value.has_unknown() => "(not known yet)".into(),
+        Ok(value) => secret::mask(&value.to_json()),
+        Err(error) => secret::mask(&format!("(not known: {})", error.message)),
+    }
+}
+
+impl Session {
+    pub async fn explain(&self, stack: usize, only: Option<&str>) -> Result<Vec<Explanation>> {
+        let (unit, pass) = (self.unit(stack), Pass::default());
+        let module = match &unit.tree {
+            Some(tree) => Some(std::rc::Rc::clone(&tree.root)),
+            None => self.site(stack).await?.code().ok().map(|code| std::rc::Rc::clone(&code.tree.root)),
+        };
+        // Credentials that are written into the backend become known to the mask.
+        let _ = self.placement(&self.offline_pass(), stack).await;
+        let mut explanations = Vec::new();
+        for (module, name) in module.iter().flat_map(|module| module.variables.keys().map(move |name| (module, name))) {
+            if only.is_none_or(|only| only == name) && !name.starts_with("orch_secret_") {
+                explanations.push(self.explain_input(&pass, stack, module, name).await);
+            }
+        }
+        let vars = unit.settings.entries_of("vars").map(|(name, entry)| (Some("vars"), name, &entry.node));
+        let settings = SETTINGS.iter().filter_map(|name| Some((None, *name, unit.settings.get(name)?)));
+        for (section, name, node) in vars.chain(settings) {
+            if only.is_none_or(|only| explanations.is_empty() && only.trim_start_matches("vars.") == name) {
+                // A var that nothing uses must not run its command.
+                let pass = if only.is_some() || section.is_none() { &pass } else { &self.offline_pass() };
+                let value = self
+                    .evaluate(pass, unit, Mocks::Withheld, |evaluator| evaluator.value(node))
+                    .await
+                    .map(|(value, _)| value);
+                let (value, setters) = (worded(value), layers_setting(unit, section, name));
+                explanations.push(Explanation {
+                    section: section.unwrap_or("settings"),
+                    name: name.into(),
+                    value,
+                    setters,
+                });
+            }
+        }
+        match only {
+            Some(name) if explanations.is_empty() => {
+                let error = Kind::Usage.error(format!("stack `{}` has no input `{name}`", unit.id.name));
+                Err(error.suggest(name, module.iter().flat_map(|module| module.variables.keys())))
+            }
+            _ => Ok(explanations),
+        }
+    }
+
+    async fn explain_input(&self, pass: &Pass, stack: usize, module: &Module, name: &str) -> Explanation {
+        let (unit, overrides, variable) = (self.unit(stack), self.overrides_for(stack), &module.variables[name]);
+        let evaluating = self.evaluate(pass, unit, Mocks::Withheld, |evaluator| {
+            Draft::evaluate(evaluator, unit, module, &overrides, |wanted| wanted == name)
+        });
+        let mut value = evaluating.await.map(|(mut draft, _)| draft.values.remove(name)).transpose();
+        let mut setters: Vec<Setter> =
+            overrides.0.get(name).map(|text| setter("--input", text.clone())).into_iter().collect();
+        setters.extend(layers_setting(unit, Some("inputs"), name));
+
+        let var_files = unit.var_files.iter().map(|file| ("var_files", &file.path));
+        for (layer, path) in module.auto_var_files.iter().map(|path| ("the module", path)).chain(var_files).rev() {
+            if let Some(set) = config::read_var_file(path).and_then(|mut set| set.remove(name)) {
+                let text = crate::files::read_text(path).unwrap_or_default();
+                let line = text.lines().position(|line| {
+                    line.trim_start()
+                        .trim_start_matches('"')
+                        .strip_prefix(name)
+                        .is_some_and(|rest| rest.starts_with([' ', '=', '"']))
+                });
+                setters.push(Setter {
+                    file: Some(self.layout().shown(path)),
+                    line: line.map(|line| line + 1),
+                    ..setter(layer, set.to_json())
+                });
+                value = value.or(Some(Ok(set)));
+            }
+        }
+        if let Ok(text) = std::env::var(format!("TF_VAR_{name}")) {
+            setters.push(setter(&format!("TF_VAR_{name}"), text.clone()));
+            value = value.or(Some(Ok(text.into())));
+        }
+        if let Some(default) = &variable.default {
+            let place = Setter {
+                file: Some(variable.span.file.name.clone()),
+                line: Some(variable.span.line()),
+                ..setter("the variable's default", default.to_json())
+            };
+            setters.push(place);
+            value = value.or(Some(Ok(default.clone())));
+        }
+        let mut value = value.map_or_else(|| "(no value)".into(), worded);
+        if variable.sensitive || variable.ephemeral {
+            value = secret::MASK.into();
+            setters
+                .iter_mut()
+                .filter(|setter| !setter.written.contains("${{"))
+                .for_each(|setter| setter.written = secret::MASK.into());
+        }
+        Explanation { section: "inputs", name: name.into(), value, setters }
+    }
+}

@@ -1,0 +1,119 @@
+//! `stacks.lock`: where each stack's state is, and which revision each remote source has.
+//!
+//! An address that differs between machines, or belongs to a short-lived env, is kept in a file of
+//! the same format beside the local state.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::{Backend, Remote};
+use crate::diagnostic::Result;
+use crate::files;
+use crate::id::StackId;
+use crate::layout::Layout;
+
+const VERSION: u32 = 1;
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+struct Book {
+    version: u32,
+    /// By env, then by stack.
+    #[serde(default)]
+    stacks: BTreeMap<String, BTreeMap<String, Backend>>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    modules: BTreeMap<String, String>,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Ledger {
+    committed: Book,
+    local: Book,
+}
+
+fn paths(layout: &Layout) -> (PathBuf, PathBuf) {
+    (layout.root.join("stacks.lock"), layout.durable().join("addresses.json"))
+}
+
+impl Book {
+    fn read(path: &std::path::Path) -> Result<Book> {
+        let book = files::read_versioned(path, VERSION).map_err(|error| match error.remedy {
+            Some(_) => error,
+            None => error.remedy("it is JSON; after a merge conflict, keep the entries of both sides"),
+        })?;
+        Ok(book.unwrap_or(Book { version: VERSION, stacks: BTreeMap::new(), modules: BTreeMap::new() }))
+    }
+
+    fn get(&self, id: &StackId) -> Option<&Backend> {
+        self.stacks.get(&*id.env)?.get(&*id.name)
+    }
+
+    fn remove(&mut self, id: &StackId) {
+        self.stacks.get_mut(&*id.env).map(|stacks| stacks.remove(&*id.name));
+        self.stacks.retain(|_, stacks| !stacks.is_empty());
+    }
+}
+
+impl Ledger {
+    pub fn read(layout: &Layout) -> Result<Ledger> {
+        let (committed, local) = paths(layout);
+        Ok(Ledger { committed: Book::read(&committed)?, local: Book::read(&local)? })
+    }
+
+    /// Writes the files that differ from `before`.
+    pub(super) fn write(&self, before: &Ledger, layout: &Layout) -> Result<()> {
+        let (committed, local) = paths(layout);
+        if self.local != before.local {
+            files::create_ignored_dir(&layout.durable())?;
+            files::write_durable(&local, files::pretty_json(&self.local))?;
+        }
+        if self.committed != before.committed {
+            files::write_shared(&committed, files::pretty_json(&self.committed))?;
+        }
+        Ok(())
+    }
+
+    /// Every address on record for a stack. There are two if a colleague has committed what this machine kept to itself.
+    pub(super) fn backends(&self, id: &StackId) -> impl Iterator<Item = &Backend> {
+        self.committed.get(id).into_iter().chain(self.local.get(id))
+    }
+
+    pub(super) fn is_committed(&self, id: &StackId) -> bool {
+        self.committed.get(id).is_some()
+    }
+
+    pub(super) fn record(&mut self, id: &StackId, backend: &Backend, is_portable: bool) {
+        let (book, other) =
+            if is_portable { (&mut self.committed, &mut self.local) } else { (&mut self.local, &mut self.committed) };
+        other.remove(id);
+        book.stacks.entry(id.env.to_string()).or_default().insert(id.name.to_string(), backend.clone());
+    }
+
+    pub(super) fn forget(&mut self, id: &StackId) {
+        self.committed.remove(id);
+        self.local.remove(id);
+    }
+
+    pub(super) fn stacks(&self) -> std::collections::BTreeSet<StackId> {
+        let envs = self.committed.stacks.iter().chain(&self.local.stacks);
+        envs.flat_map(|(env, stacks)| stacks.keys().map(|name| StackId::new(name, env))).collect()
+    }
+
+    /// The envs that have been deployed from here, which is how glob envs are found.
+    pub fn envs(&self) -> Vec<String> {
+        self.committed.stacks.keys().chain(self.local.stacks.keys()).cloned().collect()
+    }
+
+    pub(super) fn revision(&self, package: &Remote) -> Option<String> {
+        self.committed.modules.get(&package.to_string()).cloned()
+    }
+
+    pub(super) fn pin(&mut self, package: &Remote, revision: &str) {
+        self.committed.modules.insert(package.to_string(), revision.to_owned());
+    }
+
+    pub(super) fn retain_pins(&mut self, is_kept: impl Fn(&str) -> bool) {
+        self.committed.modules.retain(|package, _| is_kept(package));
+    }
+}

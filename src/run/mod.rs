@@ -1,0 +1,166 @@
+//! What the commands do: schedule, resolve, guard, engine. Nothing here prints; it emits events.
+
+mod addresses;
+mod approval;
+mod auth;
+mod bootstrap;
+mod deploy;
+mod doctor;
+mod down;
+mod drift;
+mod driver;
+mod errands;
+mod explain;
+mod hooks;
+mod housekeeping;
+mod job;
+mod journal;
+mod ledger;
+mod locking;
+mod moving;
+mod orphans;
+mod passthrough;
+mod place;
+mod plan;
+mod protect;
+mod readback;
+mod review;
+mod states;
+mod unlock;
+mod unsaved;
+mod up;
+mod upstream;
+mod values;
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+pub use self::doctor::Health;
+pub use self::housekeeping::{clean, prune};
+pub use self::job::check_arguments;
+pub use self::ledger::Ledger;
+pub use self::orphans::Orphan;
+pub use self::passthrough::Intent;
+use self::place::Site;
+pub use self::review::Review;
+use crate::config::{Estate, Overrides, Remote, Unit};
+use crate::diagnostic::Result;
+use crate::engine::{Fetched, Host, Memo, State, rescue};
+use crate::event::{Log, Sink};
+use crate::graph::Selection;
+use crate::id::StackId;
+use crate::layout::Layout;
+use crate::outcome::Outcome;
+use crate::process::Processes;
+
+#[derive(Clone, Default)]
+pub struct Options {
+    /// The command is one of the `all` forms.
+    pub is_all: bool,
+    pub jobs: usize,
+    pub memory: Option<u64>,
+    pub lock_timeout: Duration,
+    pub yes: bool,
+    pub keep_going: bool,
+    pub eager: bool,
+    pub resume: bool,
+    pub no_destroy: bool,
+    /// Fail where `stacks.lock` lacks an entry.
+    pub locked: bool,
+    /// Look again for the newest modules, and for providers that no lock file pins.
+    pub upgrade: bool,
+    pub unprotect: Selection,
+    pub accept_state: Selection,
+    pub overrides: Overrides,
+    /// What followed `--`.
+    pub engine_arguments: Vec<String>,
+}
+
+/// One run of orch.
+pub struct Session {
+    pub estate: Estate,
+    pub host: Rc<Host>,
+    options: Options,
+    /// The stacks that the command is for.
+    targets: Selection,
+    sink: Rc<dyn Sink>,
+    /// Speaks for the run as a whole.
+    log: Rc<Log>,
+    logs: RefCell<HashMap<StackId, Rc<Log>>>,
+    ledger: RefCell<Ledger>,
+    /// The stack that each address is known to belong to.
+    owners: RefCell<Option<HashMap<crate::config::Address, StackId>>>,
+    sites: Memo<usize, Rc<Site>>,
+    packages: Memo<Remote, Fetched>,
+    commands: Memo<Vec<String>, String>,
+    credentials: auth::Credentials,
+    /// The states of upstreams outside the run, each read once.
+    upstream_states: Memo<usize, Rc<State>>,
+    null_outputs: Memo<usize, Rc<upstream::Nulls>>,
+    /// Stacks whose log this run has started.
+    logged: RefCell<Selection>,
+    /// Held while the user is being asked, so that one answer approves one thing.
+    terminal: tokio::sync::Mutex<()>,
+}
+
+impl Session {
+    pub fn new(estate: Estate, targets: Selection, options: Options, sink: Rc<dyn Sink>) -> Result<Session> {
+        let layout = estate.project.layout.clone();
+        let log = Log::new(String::new(), &sink);
+        for id in rescue::sweep_all(&layout)? {
+            log.warn(&format!(
+                "a killed run left state of `{id}` unsaved; it is now in {}",
+                layout.shown(&rescue::rescued_path(&layout, &id))
+            ));
+        }
+        Ok(Session {
+            ledger: RefCell::new(Ledger::read(&layout)?),
+            host: Host::new(layout, Processes::new(options.jobs, options.memory), options.lock_timeout),
+            estate,
+            options,
+            targets,
+            sink,
+            log,
+            logs: RefCell::default(),
+            owners: RefCell::default(),
+            sites: Memo::default(),
+            packages: Memo::default(),
+            commands: Memo::default(),
+            credentials: auth::Credentials::default(),
+            upstream_states: Memo::default(),
+            null_outputs: Memo::default(),
+            logged: RefCell::default(),
+            terminal: tokio::sync::Mutex::default(),
+        })
+    }
+
+    fn layout(&self) -> &Layout {
+        &self.host.layout
+    }
+
+    fn unit(&self, stack: usize) -> &Rc<Unit> {
+        &self.estate.units[stack]
+    }
+
+    fn label(&self, stack: usize) -> String {
+        self.estate.label(&self.unit(stack).id)
+    }
+
+    fn log_of(&self, id: &StackId) -> Rc<Log> {
+        Rc::clone(
+            self.logs.borrow_mut().entry(id.clone()).or_insert_with(|| Log::new(self.estate.label(id), &self.sink)),
+        )
+    }
+
+    fn blank_outcome(&self, stack: usize) -> Outcome {
+        Outcome::new(&self.unit(stack).id, self.label(stack), self.estate.graph.wave(stack))
+    }
+
+    /// Awaits `work` for each item, `-j` at a time, and keeps their order.
+    async fn for_each<I, T>(&self, items: impl IntoIterator<Item = I>, work: impl AsyncFn(I) -> T) -> Vec<T> {
+        use futures_util::StreamExt;
+        futures_util::stream::iter(items).map(|item| Box::pin(work(item))).buffered(self.options.jobs).collect().await
+    }
+}

@@ -1,0 +1,180 @@
+//! `protect` and `--no-destroy`, which outrank any approval.
+
+use std::collections::BTreeMap;
+
+use super::Session;
+use super::driver::{Order, Route, unvetted};
+use super::plan::Preview;
+use super::review::Review;
+use super::upstream::Forecast;
+use crate::change::Change;
+use crate::diagnostic::{Kind, Result, listed};
+use crate::graph::Selection;
+use crate::id::matches_stars;
+use crate::outcome::{Outcome, Status};
+
+/// A pattern covers what it names, each instance of that, and all that is inside it.
+fn covers(pattern: &str, address: &str) -> bool {
+    ["", "[*", ".*"].iter().any(|rest| matches_stars(&format!("{pattern}{rest}"), address))
+}
+
+impl Session {
+    pub(super) fn is_protected(&self, stack: usize) -> bool {
+        self.unit(stack).protection.is_active() && !self.options.unprotect.contains(&stack)
+    }
+
+    /// The stack's patterns, and the addresses that its `moved` blocks give to what they cover.
+    fn protected_patterns(&self, stack: usize) -> Vec<String> {
+        let mut patterns = self.unit(stack).protection.patterns.clone();
+        let moves = self
+            .sites
+            .known(&stack)
+            .and_then(|site| Some(site.code().ok()?.tree.root.moves.clone()))
+            .unwrap_or_default();
+        for _ in 0..moves.len() {
+            for (from, to) in &moves {
+                let inside = patterns
+                    .iter()
+                    .filter_map(|pattern| pattern.strip_prefix(from.as_str()))
+                    .filter(|rest| rest.starts_with(['.', '[']));
+                let moved: Vec<String> = inside
+                    .map(|rest| format!("{to}{rest}"))
+                    .chain(patterns.iter().any(|pattern| covers(pattern, from)).then(|| to.clone()))
+                    .collect();
+                for pattern in moved {
+                    if !patterns.contains(&pattern) {
+                        patterns.push(pattern);
+                    }
+                }
+            }
+        }
+        patterns
+    }
+
+    pub(super) fn is_covered(&self, stack: usize, address: &str) -> bool {
+        self.is_protected(stack)
+            && (self.unit(stack).protection.everything
+                || self.protected_patterns(stack).iter().any(|pattern| covers(pattern, address)))
+    }
+
+    /// Whether `address` is protected, or is a module or resource with something protected inside it.
+    pub(super) fn touches_protected(&self, stack: usize, address: &str) -> bool {
+        let holds =
+            |pattern: &String| covers(address, pattern) || address.starts_with("module.") && pattern.starts_with('*');
+        self.is_covered(stack, address) || self.is_protected(stack) && self.protected_patterns(stack).iter().any(holds)
+    }
+
+    pub(super) fn guard_protected(&self, stack: usize, changes: &[Change]) -> Result<()> {
+        let destroyed: Vec<&Change> = changes.iter().filter(|change| change.destroys).collect();
+        if destroyed.is_empty() || !self.is_protected(stack) && !self.options.no_destroy {
+            return Ok(());
+        }
+        let is_covered = |change: &&Change| {
+            [&change.address].into_iter().chain(&change.moved_from).any(|address| self.is_covered(stack, address))
+        };
+        let protected: Vec<&Change> = destroyed.iter().copied().filter(is_covered).collect();
+        let label = self.label(stack);
+        let (victims, error) = if self.options.no_destroy {
+            let error = Kind::Protected.error(format!("`--no-destroy` forbids what this would do to `{label}`"));
+            (destroyed, error.remedy("undo the change that causes it, or run without `--no-destroy`"))
+        } else {
+            let error = Kind::Protected.error(format!("this would destroy protected resources of `{label}`"));
+            (
+                protected,
+                error.remedy(format!("undo the change that causes it; if it is meant, add `--unprotect {label}`")),
+            )
+        };
+        let line = |change: &&Change| {
+            let cause = change.because.iter().cloned().collect::<Vec<_>>().join(", ");
+            let cause = if cause.is_empty() { cause } else { format!(" because {cause} changes") };
+            format!("{} would be {}{cause}\n", change.shown_address(), change.action.past())
+        };
+        if victims.is_empty() { Ok(()) } else { Err(error.detail(victims.iter().map(line).collect::<String>())) }
+    }
+
+    pub(super) fn warn_of_protected(&self, outcomes: &[Outcome]) {
+        for (outcome, stack) in outcomes.iter().filter_map(|outcome| Some((outcome, self.estate.find(&outcome.id)?))) {
+            if let Err(error) = self.guard_protected(stack, &outcome.changes) {
+                self.log.warn(&format!("`up` will refuse: {}", error.message));
+            }
+        }
+    }
+
+    /// Plans ahead as far as any guarded stack, in the run or downstream of it, and returns those that refuse the run.
+    /// `shown` holds the plans that `preview` has made already.
+    pub(super) async fn guard_run(
+        &self,
+        preview: &mut Preview,
+        shown: &[Outcome],
+        review: Option<&Review>,
+        notes: &mut Vec<String>,
+    ) -> BTreeMap<usize, Outcome> {
+        let graph = &self.estate.graph;
+        let downstream = graph.with_dependents(&self.targets);
+        let is_guarded =
+            |stack: &usize| !self.unit(*stack).external && (self.options.no_destroy || self.is_protected(*stack));
+        let is_done = |stack: &usize| review.is_some_and(|review| review.has_finished(&self.unit(*stack).id));
+        let guarded: Selection =
+            downstream.iter().copied().filter(is_guarded).filter(|stack| !is_done(stack)).collect();
+        let mut needed = &graph.with_upstreams(&guarded) & &downstream;
+        needed.retain(|&stack| !self.unit(stack).external);
+        preview.pass.members.extend(&needed);
+        needed.retain(|stack| !preview.pass.forecasts.borrow().contains_key(stack));
+
+        let (preview, mut outcomes) = (&*preview, shown.to_vec());
+        if !needed.is_empty() {
+            let route = Route { verb: "check", stacks: &needed, order: Order::Edges, quiet: true };
+            let planning = self.drive(route, unvetted, async |stack, outcome| {
+                if self.targets.contains(&stack) || self.is_affected(preview, stack).await? {
+                    return self.preview(preview, stack, outcome).await;
+                }
+                preview.pass.foresee(stack, Forecast::Untouched);
+                Ok(())
+            });
+            outcomes.extend(planning.await);
+        }
+
+        let (mut refused, mut unchecked) = (BTreeMap::new(), Vec::new());
+        for mut outcome in outcomes {
+            let Some(stack) = self.estate.find(&outcome.id).filter(|stack| guarded.contains(stack)) else { continue };
+            let is_guess = preview.proposals.borrow().get(&stack).is_some_and(|proposal| proposal.doubt.blind);
+            let is_outside = !self.targets.contains(&stack);
+            let mut certain = outcome.changes.clone();
+            // A dependent's own pending changes are not this run's doing, and what follows from a deferred plan is a guess.
+            certain.retain(|change| if change.because.is_empty() { !is_outside } else { !is_guess });
+            match self.guard_protected(stack, &certain) {
+                Err(error) => {
+                    outcome.fail(error);
+                    refused.insert(stack, outcome);
+                }
+                Ok(()) if is_guess || !matches!(outcome.status, Status::Planned | Status::Unchanged) => {
+                    unchecked.push(outcome.label)
+                }
+                Ok(()) => {}
+            }
+        }
+        if !unchecked.is_empty() && refused.is_empty() {
+            let note = format!(
+                "unchecked, since it cannot be planned yet: {}; protection still holds at its own apply",
+                listed(unchecked)
+            );
+            self.log.warn(&note);
+            notes.push(note);
+        }
+        refused
+    }
+
+    /// Whether a stack outside the run is deployed and reads something that the run changes.
+    async fn is_affected(&self, preview: &Preview, stack: usize) -> Result<bool> {
+        let reads_a_change = self.unit(stack).uses.iter().any(|used| {
+            let forecast = self
+                .estate
+                .find(&used.reference.stack)
+                .and_then(|upstream| preview.pass.forecasts.borrow().get(&upstream).cloned());
+            forecast.is_some_and(|forecast| forecast.changes(&used.reference.output))
+        });
+        let is_unplaced =
+            async || matches!(self.placement(&preview.pass, stack).await, Ok(super::place::Placement::Unplaced(_)));
+        Ok(reads_a_change && (is_unplaced().await || !self.confirmed_state(&preview.pass, stack).await?.is_empty()))
+    }
+}

@@ -1,0 +1,108 @@
+//! State that an apply could not write. Until it is in the backend, the stack and its dependents are blocked.
+
+use std::path::Path;
+
+use super::Session;
+use super::place::Place;
+use super::states::backoff;
+use crate::diagnostic::{Error, Kind, Result};
+use crate::engine::{State, rescue};
+use crate::files;
+
+impl Session {
+    pub(super) fn has_unsaved(&self, stack: usize) -> bool {
+        rescue::rescued_path(self.layout(), &self.unit(stack).id).exists()
+    }
+
+    fn unsaved_error(&self, stack: usize) -> Error {
+        let id = &self.unit(stack).id;
+        let kept = self.layout().shown(&rescue::rescued_path(self.layout(), id));
+        let error = Kind::UnsavedState
+            .error(format!("the backend lacks the newest state of `{}`, which is only in {kept}", id.name));
+        error.remedy(format!("keep that file; once the backend works, `{}` pushes it and goes on", id.command("up")))
+    }
+
+    pub(super) fn refuse_unsaved(&self, stack: usize) -> Result<()> {
+        if self.has_unsaved(stack) { Err(self.unsaved_error(stack)) } else { Ok(()) }
+    }
+
+    /// Pushes rescued state, if there is any.
+    pub(super) async fn push_unsaved(&self, stack: usize, place: &Place) -> Result<()> {
+        let (unit, log) = (self.unit(stack), &place.site.engine.log);
+        let path = rescue::rescued_path(self.layout(), &unit.id);
+        if !path.exists() {
+            return Ok(());
+        }
+        log.status("pushing rescued state");
+        let mut pushed = self.push_once(place, &path).await;
+        for retry in 1..=unit.output_retries.min(2) {
+            if pushed.is_ok() || self.host.processes.sleep(backoff(retry)).await.is_err() {
+                break;
+            }
+            pushed = self.push_once(place, &path).await;
+        }
+        match pushed {
+            Ok(state) => {
+                log.note("the rescued state is now in the backend");
+                self.remember_state(&unit.id, place, &state)?;
+                files::remove(&path)
+            }
+            Err(cause) => {
+                let detail = cause.detail.clone().unwrap_or_else(|| cause.message.clone());
+                let error = self.unsaved_error(stack);
+                Err(if cause.kind == Kind::Locked {
+                    error.remedy(format!("keep that file; run `{}`, then `{}`, which pushes it", unit.id.command("unlock"), unit.id.command("up")))
+                } else if detail.contains("cannot import state") || detail.contains("cannot overwrite existing state") {
+                    let by_hand = format!("{} -- state", unit.id.command("run"));
+                    error.remedy(format!("the backend has moved on since: compare that file with `{by_hand} pull`, mend the state with `{by_hand} push` or `import`, then delete the file"))
+                } else {
+                    error
+                }
+                .detail(detail))
+            }
+        }
+    }
+
+    async fn push_once(&self, place: &Place, path: &Path) -> Result<State> {
+        let reader = self.reader(place).await?.urgently();
+        // It may have got there after all: a write can fail after it has been stored.
+        let refusal = reader.push(path).await.err();
+        let copy = self.host.processes.scratch()?.fresh(".tfstate");
+        let stored = reader.download(&copy).await.map_err(|error| refusal.clone().unwrap_or(error))?;
+        match (have_same_content(path, &copy), refusal) {
+            (Some(true), _) => Ok(stored),
+            // An encrypted state cannot be compared, so the engine's word must do.
+            (None, None) if !stored.mark.lineage.is_empty() => Ok(stored),
+            (_, refusal) => {
+                Err(refusal.unwrap_or_else(|| Kind::ReadBack.error("the backend does not serve what was pushed")))
+            }
+        }
+    }
+}
+
+/// Whether two state files hold the same resources and outputs. `None` if either cannot be read as one.
+pub fn have_same_content(first: &Path, second: &Path) -> Option<bool> {
+    #[derive(PartialEq, serde::Deserialize)]
+    struct Content {
+        outputs: std::collections::BTreeMap<String, Output>,
+        resources: Vec<Resource>,
+    }
+    #[derive(PartialEq, serde::Deserialize)]
+    struct Output {
+        value: crate::value::Value,
+    }
+    #[derive(PartialEq, serde::Deserialize)]
+    struct Resource {
+        module: Option<String>,
+        #[serde(rename = "type")]
+        of_type: String,
+        name: String,
+        instances: Vec<Instance>,
+    }
+    #[derive(PartialEq, serde::Deserialize)]
+    struct Instance {
+        index_key: Option<crate::value::Value>,
+        attributes: Option<crate::value::Value>,
+    }
+    Some(files::read_cached::<Content>(first)? == files::read_cached::<Content>(second)?)
+}

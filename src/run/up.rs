@@ -1,0 +1,222 @@
+//! `up`: everything that can refuse a run comes first, then approval, then the waves.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use super::Session;
+use super::deploy::{Consent, Rollout};
+use super::driver::{Order, Pass, Route, unvetted};
+use super::place::Placement;
+use super::plan::Preview;
+use super::review::Review;
+use super::values::note_reads;
+use crate::diagnostic::{Kind, Result, counted, listed};
+use crate::engine::Goal;
+use crate::graph::Selection;
+use crate::outcome::{Outcome, Report, Status};
+use crate::resolve::{self, Reads};
+
+impl Session {
+    pub async fn up(&self, review: Option<&Review>) -> Result<Report> {
+        if review.is_none() {
+            self.require_consent("add `--yes`, or apply a reviewed plan with `orch all up --plan DIR`")?;
+        }
+        self.check_inputs()?;
+        if self.options.locked {
+            self.check_recorded(&self.targets)?;
+        }
+        self.push_all_unsaved().await?;
+
+        let ahead = Pass { skips_commands: true, ..Pass::over(&self.targets) };
+        let mut stopped = self
+            .vet_all(self.targets.clone(), async |stack, outcome| self.look_ahead(&ahead, stack, outcome).await)
+            .await;
+        // With --keep-going, a stack that cannot be read fails in its turn. A refusal stops everything.
+        if self.options.keep_going && stopped.values().all(|outcome| outcome.status == Status::Failed) {
+            stopped.clear();
+        }
+        if let Some(review) = review.filter(|_| stopped.is_empty()) {
+            stopped = self.check_review(review).await;
+        }
+        if !stopped.is_empty() {
+            return Ok(Report::of(self.stopped_early(stopped, Order::Waves)));
+        }
+
+        let mut report = Report { orphans: self.warn_of_orphans().await, ..Report::default() };
+        let is_interactive = review.is_none() && !self.options.yes;
+        let mut preview = Preview::new(Pass::over(&self.targets), Goal::Deploy, true);
+        let mut shown = Vec::new();
+        if is_interactive {
+            let route = Route { verb: "plan", stacks: &self.targets, order: Order::Edges, quiet: false };
+            shown =
+                self.drive(route, unvetted, async |stack, outcome| self.preview(&preview, stack, outcome).await).await;
+            if !shown.iter().all(|outcome| outcome.status.is_success()) {
+                return Ok(Report { stacks: shown, ..report });
+            }
+        }
+        let refused = self.guard_run(&mut preview, &shown, review, &mut report.notes).await;
+        if !refused.is_empty() {
+            return Ok(Report { stacks: self.stopped_early(refused, Order::Waves), ..report });
+        }
+        if is_interactive && let Err(error) = self.ask_for_run(&shown, "Apply").await {
+            return Ok(Report { stacks: shown, error: Some(error), ..report });
+        }
+
+        let proposals = match review {
+            Some(review) => self.proposals_of(review).await?,
+            None => preview.proposals.into_inner(),
+        };
+        self.record_ahead(&ahead).await?;
+        let consent = review.map_or(if is_interactive { Consent::Terminal } else { Consent::Blanket }, Consent::Saved);
+        let rollout =
+            Rollout { pass: Pass::over(&self.targets), goal: Goal::Deploy, consent, proposals: proposals.into() };
+        report.stacks = self.roll_out(&rollout).await;
+        self.name_outdated_dependents(&rollout.pass, &mut report);
+        if let Some(review) = review {
+            self.leave_next_review(review, &mut report).await?;
+        }
+        Ok(report)
+    }
+
+    async fn roll_out(&self, rollout: &Rollout<'_>) -> Vec<Outcome> {
+        let route = Route { verb: "up", stacks: &self.targets, order: Order::Waves, quiet: false };
+        let resolve = async |stack, outcome: &mut Outcome| {
+            self.real_place(&rollout.pass, stack).await?;
+            self.real_inputs(&rollout.pass, stack, outcome).await.map(drop)
+        };
+        let deploy = async |stack, outcome: &mut Outcome| match rollout.consent {
+            Consent::Saved(review) if self.resume_from(review, &rollout.pass, stack, outcome).await? => Ok(()),
+            _ => self.deploy(rollout, stack, outcome).await,
+        };
+        self.drive(route, resolve, deploy).await
+    }
+
+    /// Asks for the plans that were shown, if they change anything.
+    pub(super) async fn ask_for_run(&self, shown: &[Outcome], verb: &str) -> Result<()> {
+        let changing: Vec<&str> = shown
+            .iter()
+            .filter(|outcome| outcome.status != Status::Unchanged)
+            .map(|outcome| outcome.label.as_str())
+            .collect();
+        let what = match changing[..] {
+            [] => return Ok(()),
+            [_] | [_, _] | [_, _, _] => listed(&changing),
+            _ => counted(changing.len(), "stack"),
+        };
+        self.ask(shown, &format!("{verb} {what} in {}?", listed(&self.estate.envs))).await?;
+        // The answer may have taken any time.
+        self.upstream_states.forget(|_| true);
+        self.null_outputs.forget(|_| true);
+        Ok(())
+    }
+
+    /// Rescued state blocks its dependents too, so that of upstreams outside the run is pushed as well.
+    pub(super) async fn push_all_unsaved(&self) -> Result<()> {
+        let pass = Pass::default();
+        for stack in self.estate.in_wave_order(&self.estate.graph.with_upstreams(&self.targets)) {
+            if self.has_unsaved(stack) && self.estate.is_chosen(stack) && !self.options.keep_going {
+                let place = self.real_place(&pass, stack).await?;
+                let _claim = self.host.claim(&place.site.unit.id, &place.site.engine.log).await?;
+                self.push_unsaved(stack, &place).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses, before anything is applied, a stack that could not be applied in its turn.
+    async fn look_ahead(&self, ahead: &Pass, stack: usize, outcome: &mut Outcome) -> Result<()> {
+        let refuse_absent =
+            |reads: &Reads, outcome: &mut Outcome| match reads.iter().find(|(_, read)| read.absence.is_some()) {
+                Some((reference, read)) => {
+                    note_reads(outcome, reads);
+                    Err(resolve::no_real_value(reference, read))
+                }
+                None => Ok(()),
+            };
+        match self.placement(ahead, stack).await? {
+            Placement::Placed(place) => self.guard_address(stack, &place).await?,
+            Placement::Unplaced(reads) => refuse_absent(&reads, outcome)?,
+        }
+        refuse_absent(self.inputs_with_mocks(ahead, stack).await?.reads(), outcome)?;
+        let unit = self.unit(stack);
+        let hooks = ["before_up", "after_up"].into_iter().filter_map(|key| unit.settings.get("hooks")?.get(key));
+        let hooks: Vec<_> = hooks.collect();
+        let evaluating = self.evaluate(ahead, unit, super::values::Mocks::Withheld, |evaluator| {
+            hooks.iter().try_for_each(|node| evaluator.value(node).map(drop))
+        });
+        refuse_absent(&evaluating.await?.1, outcome)
+    }
+
+    /// Writes every address that is known already in one go.
+    async fn record_ahead(&self, ahead: &Pass) -> Result<()> {
+        let mut places = Vec::new();
+        for &stack in &self.targets {
+            if let Ok(Placement::Placed(place)) = self.placement(ahead, stack).await
+                && self.guard_address(stack, &place).await.is_ok()
+            {
+                places.push(Rc::clone(&place));
+            }
+        }
+        self.record_addresses(&places).await
+    }
+
+    fn name_outdated_dependents(&self, pass: &Pass, report: &mut Report) {
+        let forecasts = pass.forecasts.borrow();
+        let has_changed = |reference: &crate::id::Reference| {
+            self.estate
+                .find(&reference.stack)
+                .and_then(|upstream| forecasts.get(&upstream))
+                .is_some_and(|forecast| forecast.changes(&reference.output))
+        };
+        let outside = &self.estate.graph.with_dependents(&self.targets) - &self.targets;
+        let mut outdated: BTreeMap<usize, Vec<String>> = BTreeMap::new();
+        for &stack in outside.iter().filter(|stack| !self.unit(**stack).external) {
+            let unit = self.unit(stack);
+            let mut changed: Vec<String> = unit
+                .uses
+                .iter()
+                .filter(|used| has_changed(&used.reference))
+                .map(|used| used.reference.seen_from(&unit.id.env))
+                .collect();
+            changed.sort();
+            changed.dedup();
+            outdated.extend((!changed.is_empty()).then_some((stack, changed)));
+        }
+        for (&stack, changed) in &outdated {
+            let command = self.unit(stack).id.command("up");
+            report.notes.push(format!(
+                "`{}` is out of date: it reads {}, which changed; run `{command}`",
+                self.label(stack),
+                changed.join(", ")
+            ));
+            report.out_of_date.push(self.label(stack));
+        }
+        let direct: Selection = outdated.into_keys().collect();
+        let further = &self.estate.graph.with_dependents(&direct) - &direct;
+        if !further.is_empty() {
+            report
+                .notes
+                .push(format!("that may in turn change {}", listed(further.iter().map(|&stack| self.label(stack)))));
+        }
+    }
+
+    async fn leave_next_review(&self, review: &Review, report: &mut Report) -> Result<()> {
+        let is_exceeded =
+            |outcome: &Outcome| outcome.error.as_ref().is_some_and(|error| error.kind == Kind::BeyondApproval);
+        if !report.stacks.iter().any(is_exceeded) || self.host.processes.stop_reason().is_some() {
+            return Ok(());
+        }
+        let unfinished = report.stacks.iter().filter(|outcome| !outcome.status.is_success());
+        let rest: Selection = unfinished.filter_map(|outcome| self.estate.find(&outcome.id)).collect();
+        let dir = review.dir.join("next");
+        self.upstream_states.forget(|_| true);
+        let next = self.plan_for_review(&rest, Some(&dir)).await?;
+        let envs = self.estate.envs.join(",");
+        let remedy = format!("review {0}/plan.md, then run `orch all up --plan {0} -e {envs}`", dir.display());
+        for outcome in report.stacks.iter_mut().filter(|outcome| is_exceeded(outcome)) {
+            outcome.error = outcome.error.take().map(|error| error.remedy(remedy.clone()));
+        }
+        report.next_review = Some((dir, Box::new(next)));
+        Ok(())
+    }
+}
