@@ -1,6 +1,9 @@
 //! orch plans and applies many OpenTofu or Terraform stacks as one.
+//!
+//! It is a program: [`main`] is the library's only stable item. `docs/architecture.md` is the map.
 
 mod change;
+mod cli;
 mod config;
 mod diagnostic;
 mod digest;
@@ -13,8 +16,13 @@ mod layout;
 mod module;
 mod outcome;
 mod process;
+#[doc(hidden)]
+pub mod promises;
+mod report;
 mod resolve;
 mod run;
 mod schedule;
 mod secret;
 mod value;
+
+pub use cli::main;

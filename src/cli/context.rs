@@ -1,0 +1,194 @@
+//! What every command starts from, and how it ends.
+
+use std::rc::Rc;
+
+use super::flags::{Common, Guards};
+use super::selection;
+use super::signals::{self, Signals};
+use crate::config::{Estate, Overrides, Project};
+use crate::diagnostic::{IoContext, Kind, Result};
+use crate::event::{Event, Sink};
+use crate::graph::Selection;
+use crate::layout::Layout;
+use crate::outcome::Report;
+use crate::process::Stop;
+use crate::report::{Printer, Stream, Terminal, clean, diagnostics, json, summary};
+use crate::run::{Ledger, Options, Session};
+
+pub struct Context {
+    pub common: Common,
+    /// As JSON reports name it.
+    pub command: String,
+    pub printer: Rc<Printer>,
+    pub terminal: Rc<Terminal>,
+    stop: std::cell::Cell<Option<Stop>>,
+}
+
+/// Which envs a command looks at, besides those asked for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Breadth {
+    Chosen,
+    /// Any env whose stacks may depend on the chosen ones.
+    WithDependents,
+    /// Every env, unless some are asked for.
+    Everything,
+}
+
+impl Context {
+    pub fn new(common: Common, command: String) -> Context {
+        let printer = Rc::new(Printer::new(common.json));
+        let terminal = Rc::new(Terminal::new(Rc::clone(&printer), common.verbose));
+        Context { common, command, printer, terminal, stop: None.into() }
+    }
+
+    pub fn cwd(&self) -> Result<std::path::PathBuf> {
+        std::env::current_dir().cannot("find", "the current directory".as_ref())
+    }
+
+    pub fn layout(&self) -> Result<Layout> {
+        Layout::find(&self.cwd()?)
+    }
+
+    pub fn project(&self) -> Result<Rc<Project>> {
+        Project::load(self.layout()?).map(Rc::new)
+    }
+
+    /// What `-e` or `ORCH_ENV` asks for.
+    pub fn asked_envs(&self) -> Vec<String> {
+        let inherited = || {
+            std::env::var("ORCH_ENV")
+                .unwrap_or_default()
+                .split(',')
+                .map(str::trim)
+                .filter(|env| !env.is_empty())
+                .map(str::to_owned)
+                .collect()
+        };
+        if self.common.env.is_empty() { inherited() } else { self.common.env.clone() }
+    }
+
+    pub fn estate(&self, breadth: Breadth) -> Result<Estate> {
+        let project = self.project()?;
+        let mut deployed = Ledger::read(&project.layout)?.envs();
+        deployed.retain(|env| project.env_key(env).is_some());
+        let every = || project.choose_envs(&["*".into()], &deployed).unwrap_or_default();
+        let envs = match breadth {
+            Breadth::Everything if self.common.env.is_empty() && !every().is_empty() => every(),
+            _ => project.choose_envs(&self.asked_envs(), &deployed)?,
+        };
+        let others = if breadth == Breadth::WithDependents && project.may_cross_envs() { every() } else { Vec::new() };
+        Estate::load(&project, &envs, &others)
+    }
+
+    pub fn overrides(&self, estate: &Estate, targets: &Selection) -> Result<Overrides> {
+        let mut overrides = Overrides::default();
+        for pair in &self.common.input {
+            let (name, value) = pair.split_once('=').ok_or_else(|| Kind::Usage.error("`--input` takes NAME=VALUE"))?;
+            let modules = || targets.iter().map(|&stack| estate.units[stack].tree.as_ref().map(|tree| &tree.root));
+            if !modules().any(|module| module.is_none_or(|module| module.may_declare_variable(name))) {
+                let error = Kind::Usage.error(format!("no stack of this run has a variable `{name}`"));
+                return Err(error.suggest(name, modules().flatten().flat_map(|module| module.variables.keys())));
+            }
+            overrides.0.insert(name.to_owned(), value.to_owned());
+        }
+        Ok(overrides)
+    }
+
+    /// Completes `options` from the common flags.
+    pub fn session(&self, estate: Estate, targets: Selection, guards: &Guards, options: Options) -> Result<Session> {
+        estate.check_addresses()?;
+        // Engines mostly wait on a network, and memory has a limit of its own.
+        let usual_jobs = std::thread::available_parallelism().map_or(8, |cores| (cores.get() * 4).clamp(8, 32));
+        let options = Options {
+            jobs: self.common.jobs.map_or(usual_jobs, usize::from),
+            memory: self.common.memory,
+            lock_timeout: self.common.lock_timeout,
+            yes: options.yes || self.common.yes,
+            no_destroy: guards.no_destroy,
+            unprotect: selection::all_named(&estate, &guards.unprotect)?,
+            accept_state: selection::all_named(&estate, &self.common.accept_state)?,
+            overrides: self.overrides(&estate, &targets)?,
+            ..options
+        };
+        Session::new(estate, targets, options, Rc::clone(&self.terminal) as Rc<dyn Sink>)
+    }
+
+    pub fn plain_session(&self, estate: Estate, targets: Selection) -> Result<Session> {
+        self.session(estate, targets, &Guards::default(), Options::default())
+    }
+
+    /// Runs `work` to its end. A signal stops the session, and `work` then winds down by itself.
+    pub fn supervise<T>(&self, session: &Session, work: impl Future<Output = T>) -> Result<T> {
+        let work = Box::pin(work);
+        let done = block_on(async {
+            let mut signals = Signals::catch();
+            tokio::select! {
+                biased;
+                never = signals.watch(&session.host.processes, &self.printer, &*self.terminal) => match never {},
+                done = work => done,
+            }
+        });
+        self.stop.set(session.host.processes.stop_reason());
+        done
+    }
+
+    pub fn say(&self, text: &str) {
+        self.printer.line(Stream::Results, &clean(text));
+    }
+
+    pub fn warn(&self, text: &str) {
+        self.terminal.emit(Event::Warning { label: "", text });
+    }
+
+    pub fn print_json(&self, document: &impl serde::Serialize) {
+        self.printer.raw(&crate::files::pretty_json(document));
+    }
+
+    /// A signal wins, then a failure, a refusal, and changes.
+    pub fn exit_code(&self, report: &Report, changes_count: bool) -> u8 {
+        match self.stop.get() {
+            Some(stop) => signals::exit_code(stop),
+            None if report.errors().any(|error| !error.kind.is_refusal()) => 1,
+            None if report.errors().next().is_some() => 3,
+            None if changes_count && report.has_pending_changes() => 2,
+            None => 0,
+        }
+    }
+
+    /// Ends a run of plans or applies with its table.
+    pub fn conclude(&self, report: &Report, changes_count: bool) -> u8 {
+        if !report.stacks.is_empty() && !self.terminal.has_summarised.get() {
+            self.printer.line(Stream::Results, &summary::table(&self.printer, &report.stacks));
+        }
+        self.finish(report, changes_count, |_| {})
+    }
+
+    /// Prints the notes, then the errors, then the JSON document, which `extend` may add to.
+    pub fn finish(&self, report: &Report, changes_count: bool, extend: impl FnOnce(&mut serde_json::Value)) -> u8 {
+        report.notes.iter().for_each(|note| self.say(note));
+        for (at, error) in diagnostics::render_all(&self.printer, report).iter().enumerate() {
+            let gap = if at > 0 || !report.stacks.is_empty() { "\n" } else { "" };
+            self.printer.line(Stream::Messages, &format!("{gap}{error}"));
+        }
+        let code = self.exit_code(report, changes_count);
+        if self.printer.is_json {
+            let mut document = json::run(&self.command, code, report);
+            extend(&mut document);
+            self.print_json(&document);
+        }
+        code
+    }
+
+    /// Ends a command whose result is a few sentences.
+    pub fn tell(&self, notes: Vec<String>) -> u8 {
+        self.finish(&Report { notes, ..Report::default() }, false, |_| {})
+    }
+}
+
+pub fn block_on<T>(work: impl Future<Output = T>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .cannot("start", "the event loop".as_ref())?;
+    Ok(runtime.block_on(work))
+}

@@ -1,0 +1,327 @@
+//! The command line.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand};
+use clap_complete::ArgValueCandidates;
+
+use super::completion::{env_names, stack_names};
+use crate::config::parse_duration;
+use crate::process::memory;
+
+const EXIT_CODES: &str = "Exit codes: 0 done; 1 failed; 2 changes (with --detailed-exitcode) or drift; 3 refused by a guard; 130 interrupted; 143 terminated.";
+
+/// Plans and applies many OpenTofu or Terraform stacks as one.
+#[derive(Parser)]
+#[command(name = "orch", version, after_help = EXIT_CODES, max_term_width = 100)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Common options")]
+pub struct Common {
+    /// Work as if started in DIR
+    #[arg(short = 'C', long, global = true, value_name = "DIR")]
+    pub chdir: Option<PathBuf>,
+    /// The env; several, or a glob, run as one graph [default: $ORCH_ENV, else dev]
+    #[arg(short, long, global = true, value_delimiter = ',', add = ArgValueCandidates::new(env_names))]
+    pub env: Vec<String>,
+    /// The most engines to run at once [default: 4 per core, from 8 to 32]
+    #[arg(short, long, global = true, value_name = "N", env = "ORCH_JOBS", hide_env = true, value_parser = clap::value_parser!(u16).range(1..))]
+    pub jobs: Option<u16>,
+    /// Approve without asking
+    #[arg(short, long, global = true)]
+    pub yes: bool,
+    /// Print one JSON document on stdout, and all else on stderr
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Show the engines' output as well
+    #[arg(short, long, global = true)]
+    pub verbose: bool,
+    /// The memory that engines may use, such as 4G [default: what is free]
+    #[arg(long, global = true, value_name = "SIZE", env = "ORCH_MEMORY", hide_env = true, value_parser = memory::parse)]
+    pub memory: Option<u64>,
+    /// How long to wait for a state lock
+    #[arg(long, global = true, value_name = "TIME", default_value = "10s", value_parser = parse_duration)]
+    pub lock_timeout: Duration,
+    /// Set an input, over every layer
+    #[arg(long, global = true, value_name = "NAME=VALUE")]
+    pub input: Vec<String>,
+    /// Take this stack's state as it now is, though empty, older or moved: a deliberate fresh start
+    #[arg(long, global = true, value_name = "STACK", alias = "fresh-start")]
+    pub accept_state: Vec<String>,
+}
+
+#[derive(Args, Clone)]
+pub struct One {
+    #[arg(add = ArgValueCandidates::new(stack_names))]
+    pub stack: String,
+}
+
+#[derive(Args, Clone, Default)]
+pub struct Many {
+    /// Names or globs [default: every stack]
+    #[arg(value_name = "STACK", add = ArgValueCandidates::new(stack_names))]
+    pub stacks: Vec<String>,
+    /// Only stacks with one of these tags
+    #[arg(long, value_delimiter = ',')]
+    pub tag: Vec<String>,
+    /// Leave these stacks out (globs too)
+    #[arg(long, value_name = "STACK", value_delimiter = ',', add = ArgValueCandidates::new(stack_names))]
+    pub exclude: Vec<String>,
+}
+
+#[derive(Args, Clone, Default)]
+pub struct Guards {
+    /// Refuse any delete or replacement, in dependents too
+    #[arg(long)]
+    pub no_destroy: bool,
+    /// Lift this stack's `protect` for one run
+    #[arg(long, value_name = "STACK", add = ArgValueCandidates::new(stack_names))]
+    pub unprotect: Vec<String>,
+}
+
+/// What `plan`, `up` and `down` share.
+#[derive(Args, Clone, Default)]
+pub struct Conduct {
+    #[command(flatten)]
+    pub guards: Guards,
+    /// After a failure, go on with what does not depend on it
+    #[arg(long)]
+    pub keep_going: bool,
+    /// Start each stack when its upstreams are done, not wave by wave
+    #[arg(long)]
+    pub eager: bool,
+    /// Exit 2 if a plan has changes or is deferred
+    #[arg(long)]
+    pub detailed_exitcode: bool,
+    /// Fail if stacks.lock lacks an entry
+    #[arg(long)]
+    pub locked: bool,
+    /// Write a report, as Markdown (.md) or a web page (.html)
+    #[arg(long, value_name = "FILE")]
+    pub report: Vec<PathBuf>,
+    /// Arguments for the engine, such as -target=ADDRESS or -replace=ADDRESS
+    #[arg(last = true, value_name = "ARGS")]
+    pub engine: Vec<String>,
+}
+
+#[derive(Args, Clone)]
+pub struct Passthrough {
+    #[command(flatten)]
+    pub guards: Guards,
+    /// The engine command, such as `state list`
+    #[arg(last = true, required = true, value_name = "ARGS")]
+    pub words: Vec<String>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Plan one stack; its upstreams are only read
+    Plan {
+        #[command(flatten)]
+        one: One,
+        #[command(flatten)]
+        conduct: Conduct,
+    },
+    /// Apply one stack
+    Up {
+        #[command(flatten)]
+        one: One,
+        #[command(flatten)]
+        conduct: Conduct,
+    },
+    /// Destroy one stack
+    Down {
+        #[command(flatten)]
+        one: One,
+        #[command(flatten)]
+        conduct: Conduct,
+    },
+    /// Run over many stacks, in the order of the graph
+    #[command(subcommand)]
+    All(All),
+    /// Show a stack's outputs; with --json, as the engine prints them, sensitive ones too
+    Output {
+        #[command(flatten)]
+        one: One,
+        name: Option<String>,
+        /// Print the bare value, even if it is sensitive
+        #[arg(long, requires = "name")]
+        raw: bool,
+    },
+    /// Run an engine command for a stack, with its inputs, backend and guards
+    Run {
+        #[command(flatten)]
+        one: One,
+        #[command(flatten)]
+        passthrough: Passthrough,
+    },
+    /// Look for mistakes in every env, without running anything
+    Check,
+    /// List the stacks
+    List(Many),
+    /// Show the graph
+    Graph {
+        #[command(flatten)]
+        many: Many,
+    },
+    /// Show each of a stack's values, where it was set, and what that overrode
+    Explain {
+        #[command(flatten)]
+        one: One,
+        #[arg(id = "name", value_name = "INPUT")]
+        name: Option<String>,
+    },
+    /// Write a directory in which the bare engine can run a stack
+    Build {
+        #[command(flatten)]
+        one: One,
+        /// Write it here, secrets included [default: under .orch, without them]
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+    },
+    /// Show the logs of the last run
+    Logs {
+        #[arg(add = ArgValueCandidates::new(stack_names))]
+        stack: Option<String>,
+        /// Keep showing what is added
+        #[arg(short, long)]
+        follow: bool,
+    },
+    /// Delete .orch; state is kept
+    Clean,
+    /// Format the project's modules
+    Fmt {
+        /// Change nothing, and fail if a file is not formatted
+        #[arg(long)]
+        check: bool,
+    },
+    /// Check the engine, sockets, provider store, memory, backends and locks
+    Doctor(Many),
+    /// Show who holds a stack's state lock, and release it
+    Unlock {
+        #[command(flatten)]
+        one: One,
+        /// Release the lock only if it has this ID
+        #[arg(long)]
+        id: Option<String>,
+    },
+    /// Write stacks.lock and the provider lock files, for every env
+    Lock {
+        #[command(flatten)]
+        many: Many,
+        /// Move providers and remote sources to the newest that their constraints allow
+        #[arg(long)]
+        upgrade: bool,
+        /// Add the providers' hashes for these platforms, such as darwin_arm64
+        #[arg(long, value_name = "OS_ARCH", value_delimiter = ',')]
+        platform: Vec<String>,
+    },
+    /// Move state after a rename (OLD NEW), or after a stack's backend changed (STACK)
+    Mv {
+        #[arg(value_name = "OLD|STACK", add = ArgValueCandidates::new(stack_names))]
+        first: String,
+        #[arg(value_name = "NEW", add = ArgValueCandidates::new(stack_names))]
+        second: Option<String>,
+    },
+    /// List the stacks that left the project but still have resources
+    Orphans {
+        /// Stop tracking this stack; its state and resources stay
+        #[arg(long, value_name = "STACK")]
+        forget: Option<String>,
+    },
+    /// Create missing S3 state buckets: versioned, encrypted and private
+    Bootstrap,
+    /// Remove providers that have not been used lately from the shared store
+    Prune {
+        #[arg(long, value_name = "TIME", default_value = "30days", value_parser = parse_duration)]
+        older_than: Duration,
+        /// Remove every provider that no run is using
+        #[arg(long, conflicts_with = "older_than")]
+        all: bool,
+        /// Only say what would be removed
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Print a script that makes a shell complete commands, stacks and envs
+    Completions {
+        #[arg(value_parser = ["bash", "zsh", "fish", "elvish", "powershell"])]
+        shell: String,
+    },
+    /// Print the JSON Schema of stacks.yaml, for editors
+    Schema,
+}
+
+#[derive(Subcommand)]
+pub enum All {
+    /// Plan the stacks and their upstreams, each with what those are about to change
+    Plan {
+        #[command(flatten)]
+        many: Many,
+        /// Save the plans and their reports for review
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+        #[command(flatten)]
+        conduct: Conduct,
+    },
+    /// Apply the stacks and their upstreams, wave by wave
+    Up {
+        #[command(flatten)]
+        many: Many,
+        /// Apply what `all plan --out DIR` saved, and nothing beyond it
+        #[arg(long, value_name = "DIR", conflicts_with_all = ["stacks", "tag", "exclude", "engine"])]
+        plan: Option<PathBuf>,
+        /// Skip the stacks that finished before and have not changed since
+        #[arg(long)]
+        resume: bool,
+        #[command(flatten)]
+        conduct: Conduct,
+    },
+    /// Destroy the stacks and their dependents, last wave first
+    Down {
+        #[command(flatten)]
+        many: Many,
+        #[command(flatten)]
+        conduct: Conduct,
+    },
+    /// Name what has changed outside the code, and exit 2 if anything has
+    Drift {
+        #[command(flatten)]
+        many: Many,
+        #[command(flatten)]
+        conduct: Conduct,
+    },
+    /// Fetch providers and modules, and prepare the work directories
+    Init {
+        #[command(flatten)]
+        many: Many,
+        /// Look again for the newest of whatever no lock file pins
+        #[arg(long)]
+        upgrade: bool,
+    },
+    /// Run the engine's `validate`, which needs no credentials
+    Validate(Many),
+    /// Show the outputs
+    Output(Many),
+    /// Run the engine's `test` in the stacks that have tests
+    Test {
+        #[command(flatten)]
+        many: Many,
+        /// Arguments for the engine, such as -filter=FILE
+        #[arg(last = true, value_name = "ARGS")]
+        engine: Vec<String>,
+    },
+    /// Run an engine command for each stack
+    Run {
+        #[command(flatten)]
+        many: Many,
+        #[command(flatten)]
+        passthrough: Passthrough,
+    },
+}

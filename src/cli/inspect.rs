@@ -1,0 +1,151 @@
+//! The commands that show the project: `check`, `list`, `graph` and `explain`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::context::{Breadth, Context};
+use super::flags::Many;
+use super::selection::{self, Company};
+use crate::config::Estate;
+use crate::diagnostic::{Error, Result, counted};
+use crate::outcome::Report;
+use crate::report::json;
+
+impl Context {
+    pub fn check(&self) -> Result<u8> {
+        let project = self.project()?;
+        let envs = if self.common.env.is_empty() {
+            project.sample_envs()
+        } else {
+            project.choose_envs(&self.common.env, &[])?
+        };
+        let estate = Estate::load(&project, &envs, &[])?;
+        let overrides = self.overrides(&estate, &estate.chosen())?;
+        let mut errors = Vec::from_iter(estate.check_addresses().err());
+        for unit in estate.chosen().into_iter().map(|stack| &estate.units[stack]).filter(|unit| !unit.external) {
+            errors.extend(crate::run::check_arguments(unit).err());
+            if let Some(tree) = &unit.tree {
+                errors.extend(unit.check_required_inputs(&tree.root, &overrides).err());
+                for why in tree.modules().filter_map(|module| module.unreadable.as_ref()) {
+                    let place = why.places.first().map(|span| format!("{}: ", span.place())).unwrap_or_default();
+                    self.warn(&format!(
+                        "{place}{}; this module is not checked, and `orch all validate` asks the engine",
+                        why.message
+                    ));
+                }
+            }
+        }
+        errors.truncate(40);
+        Error::gather(errors)?;
+        if self.common.env.is_empty() {
+            self.warn_of_unused_inputs(&estate);
+        }
+        let names: BTreeSet<&str> = estate.units.iter().map(|unit| &*unit.id.name).collect();
+        let envs = if self.common.env.is_empty() { project.declared_envs().len() } else { envs.len() };
+        Ok(self.tell(vec![format!(
+            "No mistakes found in {} and {}.",
+            counted(names.len(), "stack"),
+            counted(envs, "env")
+        )]))
+    }
+
+    /// An inherited input that no module declares is most likely misspelt.
+    fn warn_of_unused_inputs(&self, estate: &Estate) {
+        let (mut offered, mut taken) = (BTreeMap::new(), BTreeSet::new());
+        for unit in estate.units.iter().filter(|unit| !unit.external) {
+            offered.extend(unit.inputs(None).map(|(name, entry)| (name, &entry.key)));
+            taken.extend(unit.inputs(unit.tree.as_ref().map(|tree| &*tree.root)).map(|(name, _)| name));
+        }
+        let declared: BTreeSet<&str> = estate
+            .units
+            .iter()
+            .flat_map(|unit| &unit.tree)
+            .flat_map(|tree| tree.root.variables.keys())
+            .map(String::as_str)
+            .collect();
+        for (name, span) in offered.into_iter().filter(|(name, _)| !taken.contains(name)) {
+            let hint = crate::diagnostic::nearest(name, declared.iter().copied())
+                .map(|near| format!("; did you mean `{near}`?"))
+                .unwrap_or_default();
+            self.warn(&format!("{}: no module declares the input `{name}`{hint}", span.place()));
+        }
+    }
+
+    pub fn list(&self, many: &Many) -> Result<u8> {
+        let estate = self.estate(Breadth::Chosen)?;
+        let stacks = selection::many(&estate, many, Company::Nothing)?;
+        if self.printer.is_json {
+            self.print_json(&json::graph(&estate, &stacks));
+            return Ok(0);
+        }
+        let row = |stack: usize| {
+            let unit = &estate.units[stack];
+            let source = unit
+                .source
+                .shown(&estate.project.layout.root)
+                .filter(|_| !unit.external)
+                .unwrap_or_else(|| "(external)".into());
+            let needs: Vec<String> = estate
+                .graph
+                .upstreams(stack)
+                .into_iter()
+                .map(|upstream| estate.label(&estate.units[upstream].id))
+                .collect();
+            [estate.label(&unit.id), estate.graph.wave(stack).to_string(), source, needs.join(", ")]
+        };
+        let rows: Vec<[String; 4]> = [["STACK", "WAVE", "SOURCE", "NEEDS"].map(String::from)]
+            .into_iter()
+            .chain(estate.in_wave_order(&stacks).into_iter().map(row))
+            .collect();
+        let [names, sources] =
+            [0, 2].map(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+        let lines = rows.iter().map(|[name, wave, source, needs]| {
+            format!("{name:names$}  {wave:>4}  {source:sources$}  {needs}").trim_end().to_owned()
+        });
+        self.say(&lines.collect::<Vec<_>>().join("\n"));
+        Ok(0)
+    }
+
+    pub fn graph(&self, many: &Many) -> Result<u8> {
+        let estate = self.estate(Breadth::Chosen)?;
+        let stacks = selection::many(&estate, many, Company::Upstreams)?;
+        if self.printer.is_json {
+            self.print_json(&json::graph(&estate, &stacks));
+            return Ok(0);
+        }
+        self.list(many)
+    }
+
+    pub fn explain(&self, name: &str, only: Option<&str>) -> Result<u8> {
+        let estate = self.estate(Breadth::Chosen)?;
+        let stack = selection::only_one(&estate, name)?;
+        let session = self.plain_session(estate, [stack].into())?;
+        let explanations = self.supervise(&session, session.explain(stack, only))??;
+        let mut section = "";
+        for explanation in explanations.iter().filter(|_| !self.printer.is_json) {
+            if std::mem::replace(&mut section, explanation.section) != section && only.is_none() {
+                self.say(&format!("{section}:"));
+            }
+            let indent = if only.is_none() { "  " } else { "" };
+            self.say(&format!("{indent}{} = {}", explanation.name, explanation.value));
+            for (at, setter) in explanation.setters.iter().enumerate() {
+                let role = if at == 0 {
+                    "set by"
+                } else if setter.merged {
+                    "merged with"
+                } else {
+                    "overrides"
+                };
+                let place = setter
+                    .file
+                    .iter()
+                    .map(|file| setter.line.map_or_else(|| format!(" ({file})"), |line| format!(" ({file}:{line})")));
+                let is_evident = explanation.setters.len() == 1
+                    && explanation.value.trim_matches('"') == setter.written.trim_matches('"');
+                let written =
+                    if is_evident { String::new() } else { format!(": {}", setter.written.trim().replace('\n', " ")) };
+                self.say(&format!("{indent}    {role} {}{}{written}", setter.layer, place.collect::<String>()));
+            }
+        }
+        Ok(self.finish(&Report::default(), false, |document| document["values"] = serde_json::json!(explanations)))
+    }
+}

@@ -1,0 +1,125 @@
+//! Flags in, exit code out.
+
+mod completion;
+mod context;
+mod flags;
+mod inspect;
+mod logs;
+mod outputs;
+mod reports;
+mod runs;
+mod selection;
+mod signals;
+mod upkeep;
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::{CommandFactory, FromArgMatches};
+
+use self::context::Context;
+use self::flags::{All, Cli, Command};
+use self::runs::Scope;
+use crate::diagnostic::{IoContext, Kind, Result};
+use crate::engine::arguments;
+use crate::outcome::Report;
+use crate::process::watchdog;
+use crate::run::{Options, Session};
+
+/// Runs orch with this process's arguments.
+pub fn main() -> ExitCode {
+    let words: Vec<_> = std::env::args_os().collect();
+    if let [_, first, scratch] = &words[..]
+        && first == watchdog::ARGUMENT
+    {
+        watchdog::watch(scratch.as_ref());
+        return ExitCode::SUCCESS;
+    }
+    clap_complete::CompleteEnv::with_factory(Cli::command).var(completion::VARIABLE).complete();
+
+    let parsed = Cli::command().try_get_matches_from(&words).and_then(|matches| {
+        let name = match matches.subcommand() {
+            Some(("all", inner)) => inner.subcommand_name(),
+            _ => matches.subcommand_name(),
+        };
+        Ok((Cli::from_arg_matches(&matches)?, name.unwrap_or_default().to_owned()))
+    });
+    let (cli, name) = match parsed {
+        Ok(parsed) => parsed,
+        Err(error) => {
+            return usage_error(&error, words.iter().take_while(|word| *word != "--").any(|word| word == "--json"));
+        }
+    };
+    let context = Context::new(cli.common, name);
+    let entered = context.common.chdir.iter().try_for_each(|dir| std::env::set_current_dir(dir).cannot("enter", dir));
+    let code = entered.and_then(|()| dispatch(&context, cli.command));
+    code.unwrap_or_else(|error| context.finish(&Report::stopped_by(error), false, |_| {})).into()
+}
+
+/// clap would exit with 2, which means "changes" here.
+fn usage_error(error: &clap::Error, is_json: bool) -> ExitCode {
+    let _ = error.print();
+    if !error.use_stderr() {
+        return ExitCode::SUCCESS;
+    }
+    if is_json {
+        let message = error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: ").to_owned();
+        let report = Report::stopped_by(Kind::Usage.error(message).remedy("see `orch --help`"));
+        crate::report::Printer::new(true).raw(&crate::files::pretty_json(&crate::report::json::run("", 1, &report)));
+    }
+    ExitCode::FAILURE
+}
+
+fn dispatch(context: &Context, command: Command) -> Result<u8> {
+    let print = |text: String| {
+        context.printer.raw(&text);
+        0
+    };
+    match command {
+        Command::Plan { one, conduct } => context.plan(Scope::One(&one.stack), None, &conduct),
+        Command::Up { one, conduct } => context.up(Scope::One(&one.stack), &conduct, false, false),
+        Command::Down { one, conduct } => context.down(Scope::One(&one.stack), &conduct, false),
+        Command::All(all) => dispatch_all(context, all),
+        Command::Output { one, name, raw } => context.output(&one.stack, name.as_deref(), raw),
+        Command::Run { one, passthrough } => context.run(Scope::One(&one.stack), &passthrough),
+        Command::Check => context.check(),
+        Command::List(many) => context.list(&many),
+        Command::Graph { many } => context.graph(&many),
+        Command::Explain { one, name } => context.explain(&one.stack, name.as_deref()),
+        Command::Build { one, out } => context.build(&one.stack, out.as_deref()),
+        Command::Logs { stack, follow } => context.logs(stack.as_deref(), follow),
+        Command::Clean => context.clean(),
+        Command::Fmt { check } => context.format(check),
+        Command::Doctor(many) => context.doctor(&many),
+        Command::Unlock { one, id } => context.unlock(&one.stack, id.as_deref()),
+        Command::Lock { many, upgrade, platform } => context.lock(&many, upgrade, &platform),
+        Command::Mv { first, second } => context.move_state(&first, second.as_deref()),
+        Command::Orphans { forget } => context.orphans(forget.as_deref()),
+        Command::Bootstrap => context.bootstrap(),
+        Command::Prune { older_than, all, dry_run } => {
+            context.prune(if all { Duration::ZERO } else { older_than }, dry_run)
+        }
+        Command::Completions { shell } => completion::script(&shell).map(print),
+        Command::Schema => Ok(print(crate::files::pretty_json(&crate::config::json_schema()))),
+    }
+}
+
+fn dispatch_all(context: &Context, command: All) -> Result<u8> {
+    match command {
+        All::Plan { many, out, conduct } => context.plan(Scope::Many(&many), out.as_deref(), &conduct),
+        All::Up { plan: Some(dir), conduct, .. } => context.up_as_reviewed(&dir, &conduct),
+        All::Up { many, resume, conduct, .. } => context.up(Scope::Many(&many), &conduct, resume, false),
+        All::Down { many, conduct } => context.down(Scope::Many(&many), &conduct, false),
+        All::Drift { many, conduct } => context.drift(&many, &conduct),
+        All::Init { many, upgrade } => {
+            context.errand(Scope::Many(&many), Options { upgrade, ..Options::default() }, Session::init)
+        }
+        All::Validate(many) => context.errand(Scope::Many(&many), Options::default(), Session::validate),
+        All::Output(many) => context.all_outputs(&many),
+        All::Test { many, engine } => {
+            let options = Options { engine_arguments: arguments::check("test", &engine)?, ..Options::default() };
+            context.errand(Scope::Many(&many), options, Session::test)
+        }
+        All::Run { many, passthrough } => context.run(Scope::Many(&many), &passthrough),
+    }
+}

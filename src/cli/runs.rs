@@ -1,0 +1,194 @@
+//! The commands that take stacks through the graph.
+
+use std::path::{Path, PathBuf};
+
+use super::context::{Breadth, Context};
+use super::flags::{Conduct, Many, Passthrough};
+use super::selection::{self, Company};
+use crate::config::Estate;
+use crate::diagnostic::{Kind, Result, counted};
+use crate::engine::{Goal, arguments};
+use crate::graph::Selection;
+use crate::outcome::Report;
+use crate::report::Stream;
+use crate::run::{Intent, Options, Review, Session};
+
+/// The stacks that a command names.
+#[derive(Clone, Copy)]
+pub enum Scope<'a> {
+    One(&'a str),
+    Many(&'a Many),
+}
+
+impl Scope<'_> {
+    fn select(self, estate: &Estate, company: Company) -> Result<Selection> {
+        match self {
+            Scope::One(name) => {
+                let stacks = selection::exactly(estate, name)?;
+                if selection::without_external(estate, stacks.clone()) != stacks {
+                    let error = Kind::Usage.error(format!("stack `{name}` is external: orch only reads its state"));
+                    return Err(error.remedy(format!("`orch output {name}` shows its outputs")));
+                }
+                Ok(stacks)
+            }
+            Scope::Many(many) => Ok(selection::without_external(estate, selection::many(estate, many, company)?)),
+        }
+    }
+}
+
+fn options(scope: Scope, conduct: &Conduct, subcommand: &str) -> Result<Options> {
+    Ok(Options {
+        is_all: matches!(scope, Scope::Many(_)),
+        keep_going: conduct.keep_going,
+        eager: conduct.eager,
+        locked: conduct.locked,
+        engine_arguments: arguments::check(subcommand, &conduct.engine)?,
+        ..Options::default()
+    })
+}
+
+impl Context {
+    fn open(
+        &self,
+        scope: Scope,
+        breadth: Breadth,
+        company: Company,
+        conduct: &Conduct,
+        options: Options,
+    ) -> Result<Session> {
+        super::reports::check_names(&conduct.report)?;
+        let estate = self.estate(breadth)?;
+        let targets = scope.select(&estate, company)?;
+        self.session(estate, targets, &conduct.guards, options)
+    }
+
+    fn end(&self, session: &Session, result: Result<Report>, files: &[PathBuf], changes_count: bool) -> u8 {
+        let mut report = result.unwrap_or_else(Report::stopped_by);
+        if report.stacks.is_empty() && report.error.is_none() {
+            report.notes.push("No stack is selected.".into());
+        }
+        let next =
+            report.next_review.iter().map(|(dir, next)| self.write_reports(session, next, "plan", &reports_in(dir)));
+        let written = next.chain([self.write_reports(session, &report, &self.command, files)]).collect::<Result<()>>();
+        report.error = report.error.take().or(written.err());
+        self.conclude(&report, changes_count)
+    }
+
+    pub fn plan(&self, scope: Scope, out: Option<&Path>, conduct: &Conduct) -> Result<u8> {
+        let session =
+            self.open(scope, Breadth::Chosen, Company::Upstreams, conduct, options(scope, conduct, "plan")?)?;
+        let mut result = self.supervise(&session, session.plan(out))?;
+        let mut files = conduct.report.clone();
+        if let Some((dir, report)) = out.zip(result.as_mut().ok()) {
+            files.extend(reports_in(dir));
+            let (dir, envs) = (dir.display(), session.estate.envs.join(","));
+            let saved = format!(
+                "Saved in {dir}, which holds secrets. Review {dir}/plan.md or plan.html, then run `orch all up --plan {dir} -e {envs}`."
+            );
+            report.notes.extend(report.succeeded().then_some(saved));
+        }
+        Ok(self.end(&session, result, &files, conduct.detailed_exitcode))
+    }
+
+    pub fn up(&self, scope: Scope, conduct: &Conduct, resume: bool, approved: bool) -> Result<u8> {
+        let options = Options { resume, yes: approved, ..options(scope, conduct, "plan")? };
+        let session = self.open(scope, Breadth::WithDependents, Company::Upstreams, conduct, options)?;
+        let result = self.supervise(&session, session.up(None))?;
+        Ok(self.end(&session, result, &conduct.report, false))
+    }
+
+    pub fn up_as_reviewed(&self, dir: &Path, conduct: &Conduct) -> Result<u8> {
+        super::reports::check_names(&conduct.report)?;
+        let (review, estate) = (Review::open(dir)?, self.estate(Breadth::WithDependents)?);
+        let options = Options {
+            engine_arguments: arguments::check("plan", &review.arguments())?,
+            ..options(Scope::Many(&Many::default()), conduct, "plan")?
+        };
+        let targets = review.stacks(&estate)?;
+        let session = self.session(estate, targets, &conduct.guards, options)?;
+        let result = self.supervise(&session, session.up(Some(&review)))?;
+        Ok(self.end(&session, result, &conduct.report, false))
+    }
+
+    pub fn down(&self, scope: Scope, conduct: &Conduct, approved: bool) -> Result<u8> {
+        let options = Options { yes: approved, ..options(scope, conduct, "destroy")? };
+        let session = self.open(scope, Breadth::WithDependents, Company::Dependents, conduct, options)?;
+        let result = self.supervise(&session, session.down())?;
+        Ok(self.end(&session, result, &conduct.report, false))
+    }
+
+    pub fn drift(&self, many: &Many, conduct: &Conduct) -> Result<u8> {
+        let scope = Scope::Many(many);
+        let session = self.open(scope, Breadth::Chosen, Company::Nothing, conduct, options(scope, conduct, "plan")?)?;
+        let result = self.supervise(&session, session.drift())?;
+        Ok(self.end(&session, result, &conduct.report, true))
+    }
+
+    /// A command that goes over the stacks and changes none.
+    pub fn errand(&self, scope: Scope, options: Options, work: impl AsyncFnOnce(&Session) -> Report) -> Result<u8> {
+        let session = self.open(scope, Breadth::Chosen, Company::Nothing, &Conduct::default(), options)?;
+        let report = self.supervise(&session, work(&session))?;
+        Ok(self.end_errand(&report))
+    }
+
+    fn end_errand(&self, report: &Report) -> u8 {
+        let done = report.stacks.iter().filter(|outcome| outcome.status.is_success());
+        if self.printer.is_live {
+            done.clone().for_each(|outcome| {
+                self.say(&format!("{}: {}", outcome.label, outcome.reason.as_deref().unwrap_or("done")))
+            });
+        }
+        self.say(&format!("{} of {} done.", done.count(), counted(report.stacks.len(), "stack")));
+        self.finish(report, false, |document| {
+            for (entry, outcome) in document["stacks"].as_array_mut().into_iter().flatten().zip(&report.stacks) {
+                entry["printed"] = crate::report::clean(&outcome.text).into();
+            }
+        })
+    }
+
+    pub fn lock(&self, many: &Many, upgrade: bool, platforms: &[String]) -> Result<u8> {
+        let scope = Scope::Many(many);
+        let session = self.open(
+            scope,
+            Breadth::Everything,
+            Company::Nothing,
+            &Conduct::default(),
+            Options { upgrade, ..Options::default() },
+        )?;
+        let is_whole_project =
+            self.common.env.is_empty() && many.stacks.is_empty() && many.tag.is_empty() && many.exclude.is_empty();
+        let report = self.supervise(&session, session.lock(platforms, is_whole_project))??;
+        Ok(self.finish(&report, false, |_| {}))
+    }
+
+    pub fn run(&self, scope: Scope, passthrough: &Passthrough) -> Result<u8> {
+        let conduct = Conduct { guards: passthrough.guards.clone(), ..Conduct::default() };
+        let words = match Intent::of(&passthrough.words, &self.cwd()?)? {
+            Intent::Converge { goal: Goal::Deploy, approved, arguments } => {
+                return self.up(scope, &Conduct { engine: arguments, ..conduct }, false, approved);
+            }
+            Intent::Converge { approved, arguments, .. } => {
+                return self.down(scope, &Conduct { engine: arguments, ..conduct }, approved);
+            }
+            Intent::Init { upgrade } => {
+                return self.errand(scope, Options { upgrade, ..Options::default() }, Session::init);
+            }
+            Intent::Other(words) => words,
+        };
+        let session = self.open(scope, Breadth::Chosen, Company::Nothing, &conduct, Options::default())?;
+        let (Scope::One(name), false) = (scope, self.printer.is_json) else {
+            let report = self.supervise(&session, session.run_everywhere(&words))?;
+            return Ok(self.end_errand(&report));
+        };
+        let stack = selection::only_one(&session.estate, name)?;
+        let (code, text) = self.supervise(&session, session.run_attached(stack, &words))??;
+        if !text.is_empty() {
+            self.printer.line(Stream::Results, crate::report::clean(&text).trim_end());
+        }
+        Ok(self.exit_code(&Report::default(), false).max(code))
+    }
+}
+
+fn reports_in(dir: &Path) -> Vec<PathBuf> {
+    vec![dir.join("plan.md"), dir.join("plan.html")]
+}

@@ -1,0 +1,72 @@
+//! From names, globs and tags to stacks.
+
+use super::flags::Many;
+use crate::config::Estate;
+use crate::diagnostic::{Kind, Result};
+use crate::graph::Selection;
+use crate::id::StackId;
+
+/// What named stacks bring with them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Company {
+    Upstreams,
+    Dependents,
+    Nothing,
+}
+
+/// The stacks of the chosen envs that a name, a glob or `name@env` means.
+pub fn named(estate: &Estate, pattern: &str) -> Result<Selection> {
+    let (name, only_env) = pattern.split_once('@').map_or((pattern, None), |(name, env)| (name, Some(env)));
+    let envs: Vec<&str> = only_env.map_or_else(|| estate.envs.iter().map(String::as_str).collect(), |env| vec![env]);
+    let found: Selection = envs.iter().flat_map(|env| estate.matching(name, env)).collect();
+    if found.is_empty() {
+        return Err(estate.no_such_stack(&StackId::new(name, envs[0]), Kind::Usage));
+    }
+    Ok(found)
+}
+
+pub fn all_named(estate: &Estate, patterns: &[String]) -> Result<Selection> {
+    patterns.iter().try_fold(Selection::new(), |all, pattern| Ok(&all | &named(estate, pattern)?))
+}
+
+/// One stack, in each chosen env that has it.
+pub fn exactly(estate: &Estate, name: &str) -> Result<Selection> {
+    let found: Selection = estate.envs.iter().filter_map(|env| estate.find(&StackId::new(name, env))).collect();
+    if found.is_empty() {
+        let error = estate.no_such_stack(&StackId::new(name, &estate.envs[0]), Kind::Usage);
+        return Err(if name == "all" { error.remedy("`all` comes first, as in `orch all plan`") } else { error });
+    }
+    Ok(found)
+}
+
+pub fn only_one(estate: &Estate, name: &str) -> Result<usize> {
+    match Vec::from_iter(exactly(estate, name)?)[..] {
+        [stack] => Ok(stack),
+        _ => Err(Kind::Usage.error("this command takes one env").remedy("give `-e` a single name")),
+    }
+}
+
+pub fn many(estate: &Estate, flags: &Many, company: Company) -> Result<Selection> {
+    let chosen = estate.chosen();
+    let mut stacks = if flags.stacks.is_empty() { chosen.clone() } else { all_named(estate, &flags.stacks)? };
+    if let Some(&foreign) = stacks.difference(&chosen).next() {
+        let id = &estate.units[foreign].id;
+        return Err(Kind::Usage.error(format!("`{id}` is not in a chosen env")).remedy(format!("add `-e {}`", id.env)));
+    }
+    stacks = match company {
+        Company::Upstreams => &estate.graph.with_upstreams(&stacks) & &chosen,
+        Company::Dependents => &estate.graph.with_dependents(&stacks) & &chosen,
+        Company::Nothing => stacks,
+    };
+    let tags = || chosen.iter().flat_map(|&stack| &estate.units[stack].tags).collect::<std::collections::BTreeSet<_>>();
+    if let Some(unused) = flags.tag.iter().find(|tag| !tags().contains(tag)) {
+        return Err(Kind::Usage.error(format!("no stack has the tag `{unused}`")).suggest(unused, tags()));
+    }
+    stacks.retain(|&stack| flags.tag.is_empty() || estate.units[stack].tags.iter().any(|tag| flags.tag.contains(tag)));
+    Ok(&stacks - &all_named(estate, &flags.exclude)?)
+}
+
+pub fn without_external(estate: &Estate, mut stacks: Selection) -> Selection {
+    stacks.retain(|&stack| !estate.units[stack].external);
+    stacks
+}

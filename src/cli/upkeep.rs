@@ -1,0 +1,158 @@
+//! The commands that look after state, locks and files.
+
+use std::path::Path;
+use std::rc::Rc;
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::context::{Breadth, Context, block_on};
+use super::flags::Many;
+use super::selection::{self, Company};
+use crate::config::Estate;
+use crate::diagnostic::{IoContext, Kind, Result, counted};
+use crate::engine::rescue;
+use crate::event::{Log, Sink};
+use crate::files;
+use crate::id::StackId;
+use crate::outcome::Report;
+use crate::process::memory;
+use crate::report::{Stream, clean};
+use crate::run::{self, Health, Session};
+
+impl Context {
+    fn session_for(&self, name: &str) -> Result<(Session, usize)> {
+        let estate = self.estate(Breadth::Chosen)?;
+        let stack = selection::only_one(&estate, name)?;
+        Ok((self.plain_session(estate, [stack].into())?, stack))
+    }
+
+    fn session_for_all(&self, breadth: Breadth) -> Result<Session> {
+        let estate = self.estate(breadth)?;
+        let targets = selection::without_external(&estate, estate.chosen());
+        self.plain_session(estate, targets)
+    }
+
+    pub fn unlock(&self, name: &str, id: Option<&str>) -> Result<u8> {
+        let (session, stack) = self.session_for(name)?;
+        Ok(self.tell(vec![self.supervise(&session, session.unlock(stack, id))??]))
+    }
+
+    pub fn move_state(&self, first: &str, second: Option<&str>) -> Result<u8> {
+        let (session, stack) = self.session_for(second.unwrap_or(first))?;
+        let old = second.map(|_| stack_id(first, &session.estate)).transpose()?;
+        Ok(self.tell(vec![self.supervise(&session, session.move_state(old.as_ref(), stack))??]))
+    }
+
+    pub fn orphans(&self, forget: Option<&str>) -> Result<u8> {
+        if let Some(name) = forget {
+            let session = self.session_for_all(Breadth::Chosen)?;
+            let id = stack_id(name, &session.estate)?;
+            self.supervise(&session, session.forget_orphan(&id))??;
+            return Ok(self
+                .tell(vec![format!("Forgot `{id}`. Its state and resources are as they were. Commit stacks.lock.")]));
+        }
+        let session = self.session_for_all(Breadth::Everything)?;
+        let orphans = self.supervise(&session, session.orphans())?;
+        let mut notes: Vec<String> =
+            orphans.iter().map(|orphan| format!("{}\n  {}", orphan.worded(), orphan.remedy())).collect();
+        notes.extend(orphans.is_empty().then(|| "No removed stack has resources.".into()));
+        let entry = |orphan: &run::Orphan| json!({"name": orphan.id.name, "env": orphan.id.env, "address": clean(&orphan.address.to_string()), "resources": orphan.resources.as_ref().ok()});
+        let error = orphans.iter().find_map(|orphan| orphan.resources.clone().err());
+        Ok(self.finish(&Report { notes, error, ..Report::default() }, false, |document| {
+            document["orphans"] = orphans.iter().map(entry).collect()
+        }))
+    }
+
+    pub fn bootstrap(&self) -> Result<u8> {
+        let session = self.session_for_all(Breadth::Chosen)?;
+        Ok(self.tell(self.supervise(&session, session.bootstrap())??))
+    }
+
+    pub fn build(&self, name: &str, out: Option<&Path>) -> Result<u8> {
+        let (session, stack) = self.session_for(name)?;
+        let out = out.map(|out| std::path::absolute(out).cannot("find", out)).transpose()?;
+        let built = self.supervise(&session, session.build(stack, out.as_deref()))??;
+        if !self.printer.is_json {
+            self.printer.line(
+                Stream::Messages,
+                &format!(
+                    "Run `{0} init` and `{0} plan` in this directory. orch's guards do not reach it.",
+                    built.engine
+                ),
+            );
+            self.say(&built.dir.display().to_string());
+        }
+        Ok(self.finish(&Report::default(), false, |document| document["dir"] = json!(built.dir.display().to_string())))
+    }
+
+    pub fn format(&self, check: bool) -> Result<u8> {
+        let session = self.session_for_all(Breadth::Everything)?;
+        let notes = self.supervise(&session, session.format(check))??;
+        let error = (check && !notes.is_empty()).then(|| {
+            Kind::Config.error(format!("{} to format", counted(notes.len(), "file"))).remedy("run `orch fmt`")
+        });
+        Ok(self.finish(&Report { notes, error, ..Report::default() }, false, |_| {}))
+    }
+
+    pub fn doctor(&self, many: &Many) -> Result<u8> {
+        let estate = self.estate(Breadth::Chosen)?;
+        let targets = selection::many(&estate, many, Company::Nothing)?;
+        let session = self.plain_session(estate, targets)?;
+        let mut findings = self.supervise(&session, session.examine())?;
+        let style = self.printer.style(Stream::Results);
+        for finding in &mut findings {
+            (finding.message, finding.remedy) = (clean(&finding.message), finding.remedy.as_deref().map(clean));
+            let mark = match finding.health {
+                Health::Ok => style.clone().green().apply_to("ok     "),
+                Health::Warning => style.clone().yellow().apply_to("warning"),
+                Health::Problem => style.clone().red().bold().apply_to("problem"),
+            };
+            let remedy = finding.remedy.as_ref().map(|remedy| format!("\n         help: {remedy}")).unwrap_or_default();
+            self.printer.line(Stream::Results, &format!("{mark}  {}: {}{remedy}", finding.subject, finding.message));
+        }
+        let problems = findings.iter().filter(|finding| finding.health == Health::Problem).count();
+        let error = (problems > 0).then(|| Kind::Config.error(format!("{} found", counted(problems, "problem"))));
+        Ok(self
+            .finish(&Report { error, ..Report::default() }, false, |document| document["findings"] = json!(findings)))
+    }
+
+    pub fn clean(&self) -> Result<u8> {
+        let layout = self.layout()?;
+        for id in run::clean(&layout)? {
+            let kept = files::relative(&rescue::rescued_path(&layout, &id), &layout.root);
+            self.warn(&format!("rescued unsaved state of `{id}` to {kept}; `{}` pushes it", id.command("up")));
+        }
+        Ok(self.tell(vec!["Removed .orch. State and the provider store are untouched.".into()]))
+    }
+
+    pub fn prune(&self, unused_for: Duration, dry_run: bool) -> Result<u8> {
+        let log = Log::new(String::new(), &(Rc::clone(&self.terminal) as Rc<dyn Sink>));
+        let pruned = block_on(run::prune(unused_for, dry_run, &log))??;
+        let verb = if dry_run { "Would remove" } else { "Removed" };
+        let mut notes: Vec<String> =
+            pruned.removed.iter().map(|package| format!("{verb} {} {}", package.address, package.version)).collect();
+        notes.extend(
+            pruned
+                .in_use
+                .iter()
+                .map(|package| format!("Kept {} {}, which is in use", package.address, package.version)),
+        );
+        let freed = memory::worded(pruned.removed.iter().map(|package| package.size()).sum());
+        notes.push(format!(
+            "{verb} {} ({freed}); {} left.",
+            counted(pruned.removed.len(), "provider"),
+            pruned.kept + pruned.in_use.len()
+        ));
+        Ok(self.tell(notes))
+    }
+}
+
+/// A stack that need not be in the project: `name`, or `name@env`.
+fn stack_id(text: &str, estate: &Estate) -> Result<StackId> {
+    let (name, env) = text.split_once('@').unwrap_or((text, &estate.envs[0]));
+    if !crate::id::is_stack_name(name) || !crate::id::is_env_name(env) {
+        return Err(Kind::Usage.error(format!("`{text}` cannot name a stack")));
+    }
+    Ok(StackId::new(name, env))
+}

@@ -1,0 +1,87 @@
+//! The documents that `--json` prints. Their shape is a promise to other programs: add to it, never change it.
+
+use serde_json::{Value as Json, json};
+
+use super::clean;
+use crate::change::{Change, shown_address};
+use crate::config::Estate;
+use crate::diagnostic::Error;
+use crate::graph::Selection;
+use crate::outcome::{Outcome, Report};
+
+pub const VERSION: u32 = 1;
+
+pub fn error(error: &Error) -> Json {
+    let place = error.places.first();
+    let lead = place.map(|span| format!("{}: ", span.place())).unwrap_or_default();
+    let detail = error.detail.as_ref().map(|detail| format!("\n\n{}", detail.trim_end())).unwrap_or_default();
+    let mut document = json!({"kind": error.kind, "message": clean(&format!("{lead}{}{detail}", error.message)), "remedy": error.remedy.as_deref().map(clean)});
+    if let Some(span) = place {
+        (document["file"], document["line"]) = (json!(span.file.name), json!(span.line()));
+    }
+    if !error.others.is_empty() {
+        document["others"] = error.all().into_iter().skip(1).map(self::error).collect();
+    }
+    document
+}
+
+fn change(change: &Change) -> Json {
+    let mut document = json!({"address": change.shown_address(), "action": change.action});
+    if change.importing {
+        document["importing"] = json!(true);
+    }
+    if let Some(previous) = &change.moved_from {
+        document["moved_from"] = json!(shown_address(previous));
+    }
+    document
+}
+
+pub fn stack(outcome: &Outcome) -> Json {
+    let reads: serde_json::Map<_, _> =
+        outcome.reads.iter().map(|(reference, origin)| (reference.seen_from(&outcome.id.env), json!(origin))).collect();
+    let caused = outcome.changes.iter().filter(|change| !change.because.is_empty());
+    let causes: serde_json::Map<_, _> = caused.map(|change| (change.shown_address(), json!(change.because))).collect();
+    json!({
+        "name": outcome.id.name,
+        "env": outcome.id.env,
+        "wave": outcome.wave,
+        "status": outcome.status,
+        "provisional": outcome.provisional,
+        "reads": reads,
+        "changes": outcome.changes.iter().map(change).collect::<Vec<_>>(),
+        "causes": causes,
+        "output_changes": outcome.output_changes,
+        "reason": outcome.reason.clone().or_else(|| outcome.cause()).as_deref().map(clean),
+        "error": outcome.error.as_ref().map(error),
+        "log": outcome.log,
+        "seconds": (outcome.duration.as_secs_f64() * 100.0).round() / 100.0,
+    })
+}
+
+pub fn run(command: &str, exit_code: u8, report: &Report) -> Json {
+    json!({
+        "version": VERSION,
+        "command": command,
+        "exit_code": exit_code,
+        "error": report.errors().next().map(error),
+        "stacks": report.stacks.iter().map(stack).collect::<Vec<_>>(),
+        "notes": report.notes.iter().map(|note| clean(note)).collect::<Vec<_>>(),
+        "out_of_date": report.out_of_date,
+        "orphans": report.orphans,
+    })
+}
+
+pub fn graph(estate: &Estate, stacks: &Selection) -> Json {
+    let entry = |stack: usize| {
+        let unit = &estate.units[stack];
+        let needs: Vec<String> = estate
+            .graph
+            .upstreams(stack)
+            .into_iter()
+            .map(|upstream| estate.units[upstream].id.seen_from(&unit.id.env))
+            .collect();
+        let source = unit.source.shown(&estate.project.layout.root);
+        json!({"name": unit.id.name, "env": unit.id.env, "wave": estate.graph.wave(stack), "source": source, "needs": needs, "tags": unit.tags, "external": unit.external})
+    };
+    json!({"version": VERSION, "stacks": estate.in_wave_order(stacks).into_iter().map(entry).collect::<Vec<_>>()})
+}

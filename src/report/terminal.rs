@@ -1,0 +1,222 @@
+//! Shows a run as it goes: live lines at a terminal, plain prefixed ones elsewhere.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::{Printer, Stream, clean, summary};
+use crate::diagnostic::counted;
+use crate::event::{Event, Sink};
+use crate::outcome::{Outcome, Status};
+
+/// More waves than this share one bar.
+const MOST_WAVE_BARS: usize = 8;
+
+pub struct Terminal {
+    pub printer: Rc<Printer>,
+    is_verbose: bool,
+    pass: RefCell<Pass>,
+    warned: RefCell<HashSet<String>>,
+    /// Lines that would have run into an open question.
+    held: RefCell<Option<Vec<(Stream, String)>>>,
+    /// Whether the outcomes of the last pass have been shown as a table.
+    pub has_summarised: Cell<bool>,
+}
+
+#[derive(Default)]
+struct Pass {
+    verb: String,
+    is_quiet: bool,
+    /// By wave; a shared bar is under 0.
+    waves: HashMap<usize, ProgressBar>,
+    stacks: HashMap<String, ProgressBar>,
+    /// The stacks whose diff has been shown.
+    shown: HashSet<String>,
+}
+
+impl Terminal {
+    pub fn new(printer: Rc<Printer>, is_verbose: bool) -> Terminal {
+        Terminal {
+            printer,
+            is_verbose,
+            pass: RefCell::default(),
+            warned: RefCell::default(),
+            held: RefCell::default(),
+            has_summarised: Cell::new(false),
+        }
+    }
+
+    fn print(&self, stream: Stream, text: String) {
+        match &mut *self.held.borrow_mut() {
+            Some(held) => held.push((stream, text)),
+            None => self.printer.line(stream, &text),
+        }
+    }
+
+    fn say(&self, label: &str, lead: &str, text: &str) {
+        let prefix = if label.is_empty() {
+            String::new()
+        } else {
+            format!("{} ", self.printer.style(Stream::Messages).cyan().apply_to(format!("[{label}]")))
+        };
+        let text = clean(text);
+        let lines = text.lines().filter(|line| !line.trim().is_empty()).enumerate();
+        let lines: Vec<String> = lines
+            .map(|(at, line)| {
+                format!(
+                    "{prefix}{}{line}",
+                    if at == 0 {
+                        lead
+                    } else if lead.is_empty() {
+                        ""
+                    } else {
+                        "  "
+                    }
+                )
+            })
+            .collect();
+        if !lines.is_empty() {
+            self.print(Stream::Messages, lines.join("\n"));
+        }
+    }
+
+    fn bar(&self, bar: ProgressBar, template: &str) -> ProgressBar {
+        let plain = template.replace(":.cyan", "").replace(":.dim", "").replace(".green/dim", "");
+        let style =
+            ProgressStyle::with_template(if self.printer.has_colour(Stream::Messages) { template } else { &plain });
+        self.printer.live.add(bar.with_style(style.expect("the templates are fixed").progress_chars("━╸─")))
+    }
+
+    fn begin(&self, verb: &str, waves: &[(usize, usize)], is_quiet: bool) {
+        self.has_summarised.set(false);
+        let mut pass = Pass { verb: verb.to_owned(), is_quiet, ..Pass::default() };
+        let total = waves.iter().map(|(_, stacks)| stacks).sum();
+        let mut bars = if waves.len() > MOST_WAVE_BARS { vec![(0, total)] } else { waves.to_vec() };
+        if verb == "down" {
+            bars.reverse();
+        }
+        for (wave, stacks) in bars.into_iter().filter(|_| self.printer.is_live && total > 1) {
+            let title =
+                if wave == 0 { format!("{verb}, {} waves", waves.len()) } else { format!("{verb}, wave {wave}") };
+            let bar =
+                self.bar(ProgressBar::new(stacks as u64).with_prefix(title), "{prefix} {bar:24.green/dim} {pos}/{len}");
+            bar.tick();
+            pass.waves.insert(wave, bar);
+        }
+        self.pass.replace(pass);
+    }
+
+    fn start(&self, label: &str) {
+        let mut pass = self.pass.borrow_mut();
+        if self.printer.is_live {
+            let line = ProgressBar::new_spinner().with_prefix(label.to_owned()).with_message("starting");
+            let line = self.bar(line, "{spinner} {prefix:.cyan} {elapsed:.dim} {wide_msg}");
+            line.enable_steady_tick(Duration::from_millis(100));
+            pass.stacks.insert(label.to_owned(), line);
+        } else if self.is_verbose {
+            self.say(label, "", &format!("{} started", pass.verb));
+        }
+    }
+
+    fn show_diff(&self, outcome: &Outcome) {
+        let mut pass = self.pass.borrow_mut();
+        if !outcome.text.trim().is_empty() && !pass.is_quiet {
+            pass.shown.insert(outcome.label.clone());
+            self.print(Stream::Results, summary::diff(&self.printer, outcome));
+        }
+    }
+
+    fn finish(&self, outcome: &Outcome) {
+        let (is_quiet, is_due) = {
+            let mut pass = self.pass.borrow_mut();
+            if let Some(line) = pass.stacks.remove(&outcome.label) {
+                line.finish_and_clear();
+                self.printer.live.remove(&line);
+            }
+            pass.waves.get(&outcome.wave).or(pass.waves.get(&0)).into_iter().for_each(|bar| bar.inc(1));
+            let applies = matches!(pass.verb.as_str(), "up" | "down");
+            (pass.is_quiet, !pass.shown.contains(&outcome.label) && (!applies || outcome.status == Status::Refused))
+        };
+        if is_due {
+            self.show_diff(outcome);
+        }
+        let is_news =
+            !matches!(outcome.status, Status::Unchanged | Status::Planned | Status::Deferred | Status::Drifted);
+        if !is_quiet && (is_news || !self.printer.is_live) {
+            self.say(
+                &outcome.label,
+                "",
+                &format!("{} ({:.1}s)", summary::in_brief(outcome), outcome.duration.as_secs_f64()),
+            );
+        }
+    }
+
+    fn end(&self) {
+        let Pass { waves, stacks, .. } = self.pass.take();
+        for bar in waves.into_values().chain(stacks.into_values()) {
+            bar.finish_and_clear();
+            self.printer.live.remove(&bar);
+        }
+    }
+
+    fn ask(&self, question: Option<&str>) {
+        let printer = &self.printer;
+        if let Some(question) = question {
+            let _ = printer.live.clear();
+            printer.live.set_draw_target(indicatif::ProgressDrawTarget::hidden());
+            printer.prompt(&format!(
+                "\n{} Type yes to go on: ",
+                printer.style(Stream::Messages).bold().apply_to(clean(question))
+            ));
+            self.held.replace(Some(Vec::new()));
+            return;
+        }
+        if printer.is_live {
+            printer.live.set_draw_target(indicatif::ProgressDrawTarget::stderr_with_hz(12));
+        }
+        self.held.take().into_iter().flatten().for_each(|(stream, text)| printer.line(stream, &text));
+    }
+}
+
+impl Sink for Terminal {
+    fn emit(&self, event: Event) {
+        let (is_live, is_quiet) = (self.printer.is_live, self.pass.borrow().is_quiet);
+        match event {
+            Event::Pass { verb, waves, quiet } => self.begin(verb, waves, quiet),
+            Event::Wave { number, stacks } if !is_live && stacks > 0 => {
+                self.say("", "", &format!("wave {number}: {}", counted(stacks, "stack")))
+            }
+            Event::Started { label } => self.start(label),
+            Event::Status { label, text } => {
+                self.pass.borrow().stacks.get(label).into_iter().for_each(|line| line.set_message(clean(text)))
+            }
+            Event::Line { label, text, notable } if self.is_verbose || notable && !is_live && !is_quiet => {
+                self.say(label, "", text)
+            }
+            Event::Note { label, text } => self.say(label, "", text),
+            Event::Warning { label, text } if self.warned.borrow_mut().insert(text.to_owned()) => {
+                self.say(
+                    label,
+                    &format!("{} ", self.printer.style(Stream::Messages).yellow().bold().apply_to("warning:")),
+                    text,
+                );
+            }
+            Event::Applying(outcome) => self.show_diff(outcome),
+            Event::Finished(outcome) => self.finish(outcome),
+            Event::PassEnded => self.end(),
+            Event::Proposal(outcomes) => {
+                // In the middle of a pass, nothing of this plan has been shown yet.
+                if !self.pass.borrow().verb.is_empty() {
+                    outcomes.iter().for_each(|outcome| self.show_diff(outcome));
+                }
+                self.print(Stream::Results, summary::table(&self.printer, outcomes));
+                self.has_summarised.set(self.pass.borrow().verb.is_empty());
+            }
+            Event::Asking(question) => self.ask(question),
+            Event::Wave { .. } | Event::Line { .. } | Event::Warning { .. } => {}
+        }
+    }
+}
