@@ -12,15 +12,18 @@ mod event;
 mod files;
 mod graph;
 mod id;
+mod import;
 mod layout;
 mod module;
 mod outcome;
+mod pipeline;
 mod process;
 #[doc(hidden)]
 pub mod promises;
 mod report;
 mod resolve;
 mod run;
+mod scaffold;
 mod schedule;
 mod secret;
 mod value;

@@ -102,6 +102,7 @@ impl Context {
         let options = Options {
             jobs: self.common.jobs.map_or(usual_jobs, usize::from),
             memory: self.common.memory,
+            attaches_providers: !self.common.no_attach,
             lock_timeout: self.common.lock_timeout,
             yes: options.yes || self.common.yes,
             no_destroy: guards.no_destroy,

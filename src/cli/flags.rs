@@ -49,6 +49,9 @@ pub struct Common {
     /// How long to wait for a state lock
     #[arg(long, global = true, value_name = "TIME", default_value = "10s", value_parser = parse_duration)]
     pub lock_timeout: Duration,
+    /// Let the engine start every provider itself, for each command
+    #[arg(long, global = true, env = "ORCH_NO_ATTACH", hide_env = true, value_parser = clap::builder::FalseyValueParser::new())]
+    pub no_attach: bool,
     /// Set an input, over every layer
     #[arg(long, global = true, value_name = "NAME=VALUE")]
     pub input: Vec<String>,
@@ -74,6 +77,9 @@ pub struct Many {
     /// Leave these stacks out (globs too)
     #[arg(long, value_name = "STACK", value_delimiter = ',', add = ArgValueCandidates::new(stack_names))]
     pub exclude: Vec<String>,
+    /// Only stacks that differ from the merge base with REF, and their dependents [default: the main branch]
+    #[arg(long, value_name = "REF", num_args = 0..=1, require_equals = true)]
+    pub changed: Option<Option<String>>,
 }
 
 #[derive(Args, Clone, Default)]
@@ -249,6 +255,12 @@ pub enum Command {
         #[arg(long)]
         dry_run: bool,
     },
+    /// Write a stacks.yaml for a Terragrunt or Terraspace estate
+    #[command(subcommand)]
+    Import(super::import::Import),
+    /// Write a release pipeline
+    #[command(subcommand)]
+    Ci(super::pipeline::Ci),
     /// Print a script that makes a shell complete commands, stacks and envs
     Completions {
         #[arg(value_parser = ["bash", "zsh", "fish", "elvish", "powershell"])]
@@ -275,7 +287,7 @@ pub enum All {
         #[command(flatten)]
         many: Many,
         /// Apply what `all plan --out DIR` saved, and nothing beyond it
-        #[arg(long, value_name = "DIR", conflicts_with_all = ["stacks", "tag", "exclude", "engine"])]
+        #[arg(long, value_name = "DIR", conflicts_with_all = ["stacks", "tag", "exclude", "changed", "engine"])]
         plan: Option<PathBuf>,
         /// Skip the stacks that finished before and have not changed since
         #[arg(long)]

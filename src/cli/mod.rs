@@ -3,9 +3,11 @@
 mod completion;
 mod context;
 mod flags;
+mod import;
 mod inspect;
 mod logs;
 mod outputs;
+mod pipeline;
 mod reports;
 mod runs;
 mod selection;
@@ -96,6 +98,8 @@ fn dispatch(context: &Context, command: Command) -> Result<u8> {
         Command::Mv { first, second } => context.move_state(&first, second.as_deref()),
         Command::Orphans { forget } => context.orphans(forget.as_deref()),
         Command::Bootstrap => context.bootstrap(),
+        Command::Import(import) => context.import(&import),
+        Command::Ci(ci) => context.ci(&ci),
         Command::Prune { older_than, all, dry_run } => {
             context.prune(if all { Duration::ZERO } else { older_than }, dry_run)
         }

@@ -59,6 +59,9 @@ impl Unit {
     }
 
     pub fn check_required_inputs(&self, module: &Module, overrides: &Overrides) -> Result<()> {
+        if self.is_partial() {
+            return Ok(());
+        }
         let var_files = self.present_var_files()?;
         let is_in = |key: &str, name: &str| self.settings.get(key).is_some_and(|map| map.entry(name).is_some());
         let is_given = |name: &str| {

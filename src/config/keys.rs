@@ -95,6 +95,7 @@ pub const STACK: &[Key] = &[
     key("extends", Text, "A stack whose settings this one starts from."),
     key("for_each", Any, "A list or map. Each key makes a stack named `<stack>/<key>`."),
     key("external", Bool, "State that something else manages: read, never planned."),
+    key("partial", TEXTS, "What an import could not translate. The stack is not planned while any is listed."),
 ];
 
 pub const ENV: &[Key] = &[

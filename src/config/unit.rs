@@ -39,6 +39,8 @@ pub struct Unit {
     pub sketches: BTreeMap<String, String>,
     pub engine: String,
     pub external: bool,
+    /// What an import could not translate.
+    pub partial: Vec<(String, Span)>,
     pub tags: Vec<String>,
     pub after: Vec<(String, Span)>,
     pub uses: Vec<Use>,
@@ -112,9 +114,12 @@ impl Unit {
             }
         }
         unit.sketches = sketches;
-        unit.tree = unit.read_source(project)?;
+        unit.tree = match unit.read_source(project) {
+            Err(_) if unit.is_partial() => None,
+            tree => tree?,
+        };
         let module = unit.tree.as_ref().map(|tree| &*tree.root);
-        if let Some(module) = module {
+        if let Some(module) = module.filter(|_| !unit.is_partial()) {
             unit.check_input_names(module)?;
         }
         let keys: &[&str] = if unit.external { &[] } else { &["hooks", "args"] };
@@ -157,6 +162,7 @@ impl Unit {
             engine: settings.text("engine")?.unwrap_or_else(|| (*DEFAULT_ENGINE).to_owned()),
             tags: settings.texts("tags")?.into_iter().map(|(tag, _)| tag).collect(),
             after: settings.texts("after")?,
+            partial: settings.texts("partial")?,
             protection: settings.protection()?,
             output_retries: settings.count("output_retries")?.unwrap_or(DEFAULT_OUTPUT_RETRIES),
             retry: settings.retry()?,
@@ -175,6 +181,18 @@ impl Unit {
             layers: instance.layers,
             shared_layers: instance.shared_layers,
         })
+    }
+
+    pub fn is_partial(&self) -> bool {
+        !self.partial.is_empty()
+    }
+
+    pub fn refuse_partial(&self) -> Result<()> {
+        let Some((_, span)) = self.partial.first() else { return Ok(()) };
+        let error =
+            crate::diagnostic::Kind::Refused.error(format!("stack `{}` was imported only in part", self.id.name));
+        let left: String = self.partial.iter().map(|(what, _)| format!("{what}\n")).collect();
+        Err(error.at(span).detail(left).remedy("translate these by hand, then remove the stack's `partial`"))
     }
 
     /// Goes by the engine's name, since loading runs nothing.

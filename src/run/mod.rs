@@ -19,6 +19,7 @@ mod ledger;
 mod locking;
 mod moving;
 mod orphans;
+pub mod parts;
 mod passthrough;
 mod place;
 mod plan;
@@ -65,6 +66,8 @@ pub struct Options {
     pub yes: bool,
     pub keep_going: bool,
     pub eager: bool,
+    /// Start each provider once for a stack, where that is safe.
+    pub attaches_providers: bool,
     pub resume: bool,
     pub no_destroy: bool,
     /// Fail where `stacks.lock` lacks an entry.

@@ -64,6 +64,7 @@ impl Session {
     }
 
     pub(super) async fn inputs(&self, pass: &Pass, stack: usize, mocks: Mocks) -> Result<Inputs> {
+        self.unit(stack).refuse_partial()?;
         let (site, overrides) = (self.site(stack).await?, self.overrides_for(stack));
         let module: &Module = &site.code()?.tree.root;
         let evaluating = self.evaluate(pass, &site.unit, mocks, |evaluator| {

@@ -1,0 +1,2 @@
+# shellcheck shell=bash
+# The browser that plan.html is tested in.

@@ -1,0 +1,2 @@
+# shellcheck shell=bash
+# Terragrunt, for the import tests and the benchmarks.

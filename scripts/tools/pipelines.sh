@@ -1,0 +1,2 @@
+# shellcheck shell=bash
+# What lints and runs the generated pipelines.

@@ -1,0 +1,2 @@
+# shellcheck shell=bash
+# Servers and programs that estates use.

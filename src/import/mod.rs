@@ -1,0 +1,1 @@
+//! From a Terragrunt or Terraspace estate to a `stacks.yaml`.

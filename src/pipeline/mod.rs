@@ -1,0 +1,1 @@
+//! Release pipelines for the CI systems.

@@ -1,0 +1,8 @@
+//! Black-box tests: the binary, on real engines and loopback backends.
+
+mod deploying;
+mod import;
+mod pipelines;
+mod presenting;
+mod settings;
+mod support;

@@ -1,0 +1,1 @@
+//! Generated pipelines and fan-out.

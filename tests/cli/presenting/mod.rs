@@ -1,0 +1,1 @@
+//! Reports, CI output, new projects and installing.

@@ -1,0 +1,1 @@
+//! `stacks.yaml` and the everyday commands.
