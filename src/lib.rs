@@ -3,6 +3,7 @@
 //! It is a program: [`main`] is the library's only stable item. `docs/architecture.md` is the map.
 
 mod change;
+mod changes;
 mod cli;
 mod config;
 mod diagnostic;

@@ -21,6 +21,8 @@ pub struct Context {
     pub command: String,
     pub printer: Rc<Printer>,
     pub terminal: Rc<Terminal>,
+    /// The stacks that `--changed` selected, with the reasons.
+    pub(super) changed: std::cell::Cell<Option<Vec<serde_json::Value>>>,
     stop: std::cell::Cell<Option<Stop>>,
 }
 
@@ -38,7 +40,7 @@ impl Context {
     pub fn new(common: Common, command: String) -> Context {
         let printer = Rc::new(Printer::new(common.json));
         let terminal = Rc::new(Terminal::new(Rc::clone(&printer), common.verbose));
-        Context { common, command, printer, terminal, stop: None.into() }
+        Context { common, command, printer, terminal, changed: None.into(), stop: None.into() }
     }
 
     pub fn cwd(&self) -> Result<std::path::PathBuf> {
@@ -173,7 +175,7 @@ impl Context {
         }
         let code = self.exit_code(report, changes_count);
         if self.printer.is_json {
-            let mut document = json::run(&self.command, code, report);
+            let mut document = self.with_reasons(json::run(&self.command, code, report));
             extend(&mut document);
             self.print_json(&document);
         }

@@ -72,9 +72,9 @@ impl Context {
 
     pub fn list(&self, many: &Many) -> Result<u8> {
         let estate = self.estate(Breadth::Chosen)?;
-        let stacks = selection::many(&estate, many, Company::Nothing)?;
+        let stacks = self.select(&estate, many, Company::Nothing)?;
         if self.printer.is_json {
-            self.print_json(&json::graph(&estate, &stacks));
+            self.print_json(&self.with_reasons(json::graph(&estate, &stacks)));
             return Ok(0);
         }
         let row = |stack: usize| {
@@ -107,9 +107,9 @@ impl Context {
 
     pub fn graph(&self, many: &Many) -> Result<u8> {
         let estate = self.estate(Breadth::Chosen)?;
-        let stacks = selection::many(&estate, many, Company::Upstreams)?;
+        let stacks = self.select(&estate, many, Company::Upstreams)?;
         if self.printer.is_json {
-            self.print_json(&json::graph(&estate, &stacks));
+            self.print_json(&self.with_reasons(json::graph(&estate, &stacks)));
             return Ok(0);
         }
         self.list(many)

@@ -89,7 +89,7 @@ impl Context {
             stacks: Vec<WithOutputs<'a>>,
         }
         let estate = self.estate(Breadth::Chosen)?;
-        let targets = selection::many(&estate, many, Company::Nothing)?;
+        let targets = self.select(&estate, many, Company::Nothing)?;
         let session = self.plain_session(estate, targets)?;
         let (report, states): (Report, _) = self.supervise(&session, session.outputs())?;
         let read = report

@@ -21,7 +21,7 @@ pub enum Scope<'a> {
 }
 
 impl Scope<'_> {
-    fn select(self, estate: &Estate, company: Company) -> Result<Selection> {
+    fn select(self, context: &Context, estate: &Estate, company: Company) -> Result<Selection> {
         match self {
             Scope::One(name) => {
                 let stacks = selection::exactly(estate, name)?;
@@ -31,7 +31,7 @@ impl Scope<'_> {
                 }
                 Ok(stacks)
             }
-            Scope::Many(many) => Ok(selection::without_external(estate, selection::many(estate, many, company)?)),
+            Scope::Many(many) => Ok(selection::without_external(estate, context.select(estate, many, company)?)),
         }
     }
 }
@@ -58,7 +58,7 @@ impl Context {
     ) -> Result<Session> {
         super::reports::check_names(&conduct.report)?;
         let estate = self.estate(breadth)?;
-        let targets = scope.select(&estate, company)?;
+        let targets = scope.select(self, &estate, company)?;
         self.session(estate, targets, &conduct.guards, options)
     }
 
@@ -155,8 +155,11 @@ impl Context {
             &Conduct::default(),
             Options { upgrade, ..Options::default() },
         )?;
-        let is_whole_project =
-            self.common.env.is_empty() && many.stacks.is_empty() && many.tag.is_empty() && many.exclude.is_empty();
+        let is_whole_project = self.common.env.is_empty()
+            && many.changed.is_none()
+            && many.stacks.is_empty()
+            && many.tag.is_empty()
+            && many.exclude.is_empty();
         let report = self.supervise(&session, session.lock(platforms, is_whole_project))??;
         Ok(self.finish(&report, false, |_| {}))
     }

@@ -1,10 +1,15 @@
 //! From names, globs and tags to stacks.
 
+use serde_json::json;
+
+use super::context::Context;
 use super::flags::Many;
 use crate::config::Estate;
 use crate::diagnostic::{Kind, Result};
+use crate::event::{Event, Sink};
 use crate::graph::Selection;
 use crate::id::StackId;
+use crate::report::clean;
 
 /// What named stacks bring with them.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,7 +51,33 @@ pub fn only_one(estate: &Estate, name: &str) -> Result<usize> {
     }
 }
 
-pub fn many(estate: &Estate, flags: &Many, company: Company) -> Result<Selection> {
+impl Context {
+    /// The stacks that the flags choose. With `--changed`, it says why each is among them.
+    pub fn select(&self, estate: &Estate, flags: &Many, company: Company) -> Result<Selection> {
+        let mut stacks = many(estate, flags, company)?;
+        let Some(reference) = &flags.changed else { return Ok(stacks) };
+        let reasons = crate::changes::since(estate, reference.as_deref())?;
+        stacks.retain(|stack| reasons.contains_key(stack));
+        let mut selected = Vec::new();
+        for stack in estate.in_wave_order(&stacks) {
+            let (id, reason) = (&estate.units[stack].id, &reasons[&stack]);
+            self.terminal.emit(Event::Note { label: &estate.label(id), text: &format!("selected: {reason}") });
+            selected.push(json!({"name": id.name, "env": id.env, "because": clean(reason)}));
+        }
+        self.changed.replace(Some(selected));
+        Ok(stacks)
+    }
+
+    /// Adds the reasons of `--changed` to a JSON document.
+    pub fn with_reasons(&self, mut document: serde_json::Value) -> serde_json::Value {
+        if let Some(selected) = self.changed.take() {
+            document["changed"] = selected.into();
+        }
+        document
+    }
+}
+
+fn many(estate: &Estate, flags: &Many, company: Company) -> Result<Selection> {
     let chosen = estate.chosen();
     let mut stacks = if flags.stacks.is_empty() { chosen.clone() } else { all_named(estate, &flags.stacks)? };
     if let Some(&foreign) = stacks.difference(&chosen).next() {

@@ -97,7 +97,7 @@ impl Context {
 
     pub fn doctor(&self, many: &Many) -> Result<u8> {
         let estate = self.estate(Breadth::Chosen)?;
-        let targets = selection::many(&estate, many, Company::Nothing)?;
+        let targets = self.select(&estate, many, Company::Nothing)?;
         let session = self.plain_session(estate, targets)?;
         let mut findings = self.supervise(&session, session.examine())?;
         let style = self.printer.style(Stream::Results);

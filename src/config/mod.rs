@@ -1,6 +1,7 @@
 //! From files to a validated project. Nothing here starts a process or needs credentials.
 
 mod backend;
+mod comparison;
 mod estate;
 pub mod expr;
 mod files;
@@ -19,6 +20,7 @@ mod yaml;
 
 pub use self::backend::{Address, Backend, without_embedded_credentials};
 pub use self::estate::{Estate, shared_state_error};
+pub use self::files::{Checkout, Source};
 pub use self::inputs::{Overrides, read_var_file};
 pub use self::node::{Data, Node};
 pub use self::project::Project;

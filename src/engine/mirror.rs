@@ -52,7 +52,7 @@ fn stamp(path: &Path) -> Option<Stamp> {
 }
 
 /// State, caches and orch's own files are not code.
-fn is_left_out(path: &Path) -> bool {
+pub fn is_left_out(path: &Path) -> bool {
     const NAMES: [&str; 9] = [
         DISPOSABLE_DIR,
         STATE_DIR,

@@ -38,7 +38,7 @@ pub use self::commands::Prepared;
 pub use self::environment::Environment;
 pub use self::init::Setup;
 pub use self::lock_file::{LockFile, Locked};
-pub use self::mirror::Code;
+pub use self::mirror::{Code, is_left_out};
 pub use self::plan::{Goal, Plan, PlanFile, PlannedOutput, Request, Verdict};
 pub use self::reader::Reader;
 pub use self::sources::Fetched;

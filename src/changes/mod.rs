@@ -1,0 +1,114 @@
+//! `--changed`: which stacks differ from a merge base, and why. In doubt, a stack counts as changed.
+
+mod git;
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use self::git::Base;
+use crate::config::{Estate, ModuleSource, Project, Source, Unit};
+use crate::diagnostic::{Result, listed};
+use crate::graph::Selection;
+use crate::id::StackId;
+use crate::layout::PROJECT_FILE;
+use crate::value::Value;
+use crate::{engine, files};
+
+const LOCK_FILE: &str = "stacks.lock";
+
+struct Comparison<'a> {
+    base: Rc<Base>,
+    root: &'a Path,
+    /// The stacks at the base. `None` if the project did not load there.
+    before: Option<HashMap<StackId, Unit>>,
+    /// The pinned module revisions, then and now.
+    pins: [Value; 2],
+    /// The difference that each directory or file holds, since many stacks share one.
+    searched: HashMap<PathBuf, Option<PathBuf>>,
+}
+
+/// The stacks that differ from the merge base with `reference`, and their dependents, each with its reason.
+pub fn since(estate: &Estate, reference: Option<&str>) -> Result<BTreeMap<usize, String>> {
+    let root = &estate.project.layout.root;
+    let base = Rc::new(Base::find(root, reference)?);
+    if base.differing.is_empty() {
+        return Ok(BTreeMap::new());
+    }
+    let pins = |source: &dyn Source| {
+        let text = source.read(&root.join(LOCK_FILE), LOCK_FILE).unwrap_or_default();
+        Value::from_json(&text).ok().and_then(|book| book.get("modules").cloned()).unwrap_or_default()
+    };
+    let mut comparison = Comparison {
+        before: Project::load_from(estate.project.layout.clone(), Rc::clone(&base) as Rc<dyn Source>)
+            .and_then(|project| project.units_like(estate))
+            .ok(),
+        pins: [pins(&*base), pins(&crate::config::Checkout)],
+        searched: HashMap::new(),
+        base,
+        root,
+    };
+    let mut reasons: BTreeMap<usize, String> =
+        estate.units.iter().enumerate().filter_map(|(stack, unit)| Some((stack, comparison.reason(unit)?))).collect();
+
+    let changed: Selection = reasons.keys().copied().collect();
+    let reached = estate.graph.with_dependents(&changed);
+    for &stack in reached.difference(&changed) {
+        let upstreams = &estate.graph.upstreams(stack) & &reached;
+        let names = upstreams.iter().map(|&upstream| estate.label(&estate.units[upstream].id));
+        reasons.insert(stack, format!("it depends on {}", listed(names)));
+    }
+    Ok(reasons)
+}
+
+impl Comparison<'_> {
+    fn reason(&mut self, unit: &Unit) -> Option<String> {
+        let Some(before) = &self.before else {
+            return Some(format!("the base has no {PROJECT_FILE} that loads"));
+        };
+        let Some(before) = before.get(&unit.id) else { return Some("it is new".into()) };
+        let compared = unit.compared_with(before);
+        if !compared.differing.is_empty() {
+            return Some(format!("its {} changed", listed(&compared.differing)));
+        }
+        if let ModuleSource::Remote(source) = &unit.source {
+            let [then, now] = self.pins.each_ref().map(|pins| pins.get(&source.package().to_string()));
+            if then != now {
+                return Some(format!("its pin in {LOCK_FILE} changed"));
+            }
+        }
+
+        let mut paths = vec![unit.lock_file.clone()];
+        paths.extend(unit.var_files.iter().map(|file| file.path.clone()));
+        paths.extend(compared.unread_files);
+        if let Some(tree) = &unit.tree {
+            paths.extend(tree.modules().map(|module| module.dir.clone()).chain(tree.reached_paths()));
+            // A module may read a file that an input names.
+            let named = compared.input_texts.iter().map(|text| files::normalize(&tree.root.dir.join(text)));
+            paths.extend(named.filter(|path| !tree.root.dir.starts_with(path)));
+        }
+        let found = paths.iter().find_map(|path| self.difference_in(path))?;
+        Some(format!("{} changed", files::relative(&found, self.root)))
+    }
+
+    /// A differing file at or under `path`, or behind a link that is.
+    fn difference_in(&mut self, path: &Path) -> Option<PathBuf> {
+        let (base, root) = (&self.base, self.root);
+        let search = || {
+            let is_project_file =
+                |found: &PathBuf| [PROJECT_FILE, LOCK_FILE].iter().any(|name| *found == root.join(name));
+            let at = |path: &Path| {
+                let mut under = base.differing.range(path.to_owned()..).take_while(|found| found.starts_with(path));
+                let found = under.find(|found| !is_project_file(found));
+                found.or_else(|| base.difference_at(path).filter(|found| !is_project_file(found))).cloned()
+            };
+            let walk = walkdir::WalkDir::new(path).follow_links(true).into_iter();
+            let entries = walk.filter_entry(|entry| entry.depth() == 0 || !engine::is_left_out(entry.path())).flatten();
+            let mut targets = entries
+                .filter(|entry| entry.depth() == 0 || entry.path().is_symlink())
+                .filter_map(|entry| entry.path().canonicalize().ok());
+            at(path).or_else(|| targets.find_map(|target| at(&target)))
+        };
+        self.searched.entry(path.to_owned()).or_insert_with(search).clone()
+    }
+}

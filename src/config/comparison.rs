@@ -1,0 +1,104 @@
+//! Compares a stack's resolved settings in two revisions of the project.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::PathBuf;
+
+use super::expr::{Evaluator, Sight};
+use super::unit::Survey;
+use super::{Estate, Project, Unit};
+use crate::diagnostic::Result;
+use crate::digest::Hasher;
+use crate::id::StackId;
+use crate::module::Module;
+use crate::value::Value;
+
+/// These count only through the settings that they give rise to.
+const INDIRECT: [&str; 8] = ["vars", "for_each", "only", "extends", "inputs", "generate", "source", "version"];
+
+#[derive(Default)]
+pub struct Compared {
+    /// Such as "input `size`".
+    pub differing: Vec<String>,
+    /// The files of expressions that cannot be evaluated on this machine.
+    pub unread_files: BTreeSet<PathBuf>,
+    /// The strings among the inputs that may be relative paths.
+    pub input_texts: BTreeSet<String>,
+}
+
+impl Project {
+    /// This project's stacks in the envs that `estate` has, without a look at their modules.
+    pub fn units_like(&self, estate: &Estate) -> Result<HashMap<StackId, Unit>> {
+        let envs: BTreeSet<&str> = estate.units.iter().map(|unit| &*unit.id.env).collect();
+        let mut units = HashMap::new();
+        for env in envs.into_iter().filter(|env| self.env_key(env).is_some()) {
+            for instance in self.instances(env)? {
+                units.extend(Unit::unsurveyed(instance).ok().map(|unit| (unit.id.clone(), unit)));
+            }
+        }
+        Ok(units)
+    }
+}
+
+impl Unit {
+    pub fn compared_with(&self, before: &Unit) -> Compared {
+        let (module, mut compared) = (self.tree.as_ref().map(|tree| &*tree.root), Compared::default());
+        let [then, now] = [before, self].map(|unit| unit.setting_digests(module, &mut compared));
+        let names: BTreeSet<&String> = then.keys().chain(now.keys()).collect();
+        compared.differing = names.into_iter().filter(|name| then.get(*name) != now.get(*name)).cloned().collect();
+        compared.differing.extend((self.source != before.source).then(|| "`source`".into()));
+        compared
+    }
+
+    fn setting_digests(&self, module: Option<&Module>, seen: &mut Compared) -> BTreeMap<String, String> {
+        let mut digests = BTreeMap::new();
+        for (name, entry) in self.inputs(module) {
+            let (digest, value) = self.digest(seen, |evaluator| evaluator.value(&entry.node));
+            gather_paths(&value, &mut seen.input_texts);
+            digests.insert(format!("input `{name}`"), digest);
+        }
+        for (name, entry) in self.generated() {
+            let render = |evaluator: &mut Evaluator| {
+                let rendered = evaluator.render(name, &entry.node)?;
+                Ok(Value::List(vec![rendered.text.into(), Value::Map(rendered.secrets)]))
+            };
+            digests.insert(format!("generated {name}"), self.digest(seen, render).0);
+        }
+        for (key, entry) in self.settings.entries().filter(|(key, _)| !INDIRECT.contains(key) && !key.starts_with("x-"))
+        {
+            digests.insert(format!("`{key}`"), self.digest(seen, |evaluator| evaluator.value(&entry.node)).0);
+        }
+        digests
+    }
+
+    /// A value that is the same everywhere stands for itself. Any other is told by all that goes into it.
+    fn digest(&self, seen: &mut Compared, evaluate: impl Fn(&mut Evaluator) -> Result<Value>) -> (String, Value) {
+        let attempt = |sight: Sight| {
+            let mut survey = Survey::new(sight);
+            let mut evaluator = Evaluator::new(&self.scope, &mut survey);
+            evaluator.ingredients = Some(Hasher::default());
+            (evaluate(&mut evaluator), evaluator.ingredients.unwrap_or_default(), evaluator.trace)
+        };
+        // Every branch, since a condition may go the other way on the machine that applies.
+        let (outline, mut hasher, trace) = attempt(Sight::Names);
+        let is_open = trace.volatile || !trace.reads.is_empty();
+        match if is_open || !trace.files.is_empty() { attempt(Sight::Machine).0 } else { outline } {
+            Ok(value) if !is_open && !value.has_unknown() => (crate::digest::of_parts([value.to_json()]), value),
+            result => {
+                let value = result.unwrap_or_default();
+                seen.unread_files.extend(trace.files);
+                trace.reads.iter().for_each(|read| hasher.add(read.seen_from("")));
+                hasher.add(value.to_json());
+                (hasher.finish(), value)
+            }
+        }
+    }
+}
+
+fn gather_paths(value: &Value, into: &mut BTreeSet<String>) {
+    match value {
+        Value::String(text) if text.starts_with("../") && text.len() < 1024 => drop(into.insert(text.clone())),
+        Value::List(items) => items.iter().for_each(|item| gather_paths(item, into)),
+        Value::Map(map) => map.values().for_each(|item| gather_paths(item, into)),
+        _ => {}
+    }
+}
