@@ -10,6 +10,7 @@ use crate::diagnostic::Result;
 use crate::outcome::Outcome;
 use crate::{files, secret};
 
+#[derive(Clone, Copy)]
 pub enum Event<'a> {
     /// A pass over the graph begins. It has this many stacks in each wave.
     Pass {
@@ -55,6 +56,13 @@ pub enum Event<'a> {
 
 pub trait Sink {
     fn emit(&self, event: Event);
+}
+
+impl<A: Sink, B: Sink> Sink for (Rc<A>, Rc<B>) {
+    fn emit(&self, event: Event) {
+        self.0.emit(event);
+        self.1.emit(event);
+    }
 }
 
 /// A stack's voice: its events, and its log file. Everything is masked on the way in.

@@ -62,6 +62,10 @@ pub struct Outcome {
     /// The name, with the env where that is not obvious.
     pub label: String,
     pub wave: usize,
+    /// Its direct upstreams.
+    pub needs: Vec<StackId>,
+    /// Its module: a path from the project root, or an address.
+    pub source: Option<String>,
     pub status: Status,
     pub provisional: bool,
     pub reads: BTreeMap<Reference, Origin>,
@@ -83,6 +87,8 @@ impl Outcome {
             id: id.clone(),
             label,
             wave,
+            needs: Vec::new(),
+            source: None,
             status: Status::Unchanged,
             provisional: false,
             reads: BTreeMap::new(),

@@ -12,7 +12,7 @@ use crate::graph::Selection;
 use crate::layout::Layout;
 use crate::outcome::Report;
 use crate::process::Stop;
-use crate::report::{Printer, Stream, Terminal, clean, diagnostics, json, summary};
+use crate::report::{EventStream, Printer, Stream, Terminal, clean, diagnostics, json, summary};
 use crate::run::{Ledger, Options, Session};
 
 pub struct Context {
@@ -21,6 +21,10 @@ pub struct Context {
     pub command: String,
     pub printer: Rc<Printer>,
     pub terminal: Rc<Terminal>,
+    pub(super) events: Rc<EventStream>,
+    /// The terminal and the event stream together.
+    sink: Rc<dyn Sink>,
+    has_finished: std::cell::Cell<bool>,
     /// The stacks that `--changed` selected, with the reasons.
     pub(super) changed: std::cell::Cell<Option<Vec<serde_json::Value>>>,
     stop: std::cell::Cell<Option<Stop>>,
@@ -40,7 +44,19 @@ impl Context {
     pub fn new(common: Common, command: String) -> Context {
         let printer = Rc::new(Printer::new(common.json));
         let terminal = Rc::new(Terminal::new(Rc::clone(&printer), common.verbose));
-        Context { common, command, printer, terminal, changed: None.into(), stop: None.into() }
+        let events = Rc::new(EventStream::new(common.verbose));
+        let sink = Rc::new((Rc::clone(&terminal), Rc::clone(&events)));
+        Context {
+            common,
+            command,
+            printer,
+            terminal,
+            events,
+            sink,
+            has_finished: false.into(),
+            changed: None.into(),
+            stop: None.into(),
+        }
     }
 
     pub fn cwd(&self) -> Result<std::path::PathBuf> {
@@ -113,7 +129,7 @@ impl Context {
             overrides: self.overrides(&estate, &targets)?,
             ..options
         };
-        Session::new(estate, targets, options, Rc::clone(&self.terminal) as Rc<dyn Sink>)
+        Session::new(estate, targets, options, Rc::clone(&self.sink))
     }
 
     pub fn plain_session(&self, estate: Estate, targets: Selection) -> Result<Session> {
@@ -127,7 +143,7 @@ impl Context {
             let mut signals = Signals::catch();
             tokio::select! {
                 biased;
-                never = signals.watch(&session.host.processes, &self.printer, &*self.terminal) => match never {},
+                never = signals.watch(&session.host.processes, &self.printer, &*self.sink) => match never {},
                 done = work => done,
             }
         });
@@ -140,7 +156,7 @@ impl Context {
     }
 
     pub fn warn(&self, text: &str) {
-        self.terminal.emit(Event::Warning { label: "", text });
+        self.sink.emit(Event::Warning { label: "", text });
     }
 
     pub fn print_json(&self, document: &impl serde::Serialize) {
@@ -166,18 +182,52 @@ impl Context {
         self.finish(report, changes_count, |_| {})
     }
 
-    /// Prints the notes, then the errors, then the JSON document, which `extend` may add to.
+    /// Writes the reports, and prints the notes, the errors and the JSON document, which `extend` may add to.
     pub fn finish(&self, report: &Report, changes_count: bool, extend: impl FnOnce(&mut serde_json::Value)) -> u8 {
+        self.has_finished.set(true);
+        let unwritten = self.write_reports(&self.command, report, &self.common.report).err();
+        let unwritten = unwritten.filter(|error| report.errors().all(|known| known.message != error.message));
         report.notes.iter().for_each(|note| self.say(note));
-        for (at, error) in diagnostics::render_all(&self.printer, report).iter().enumerate() {
+        self.tell_service(report);
+        let mut failures = diagnostics::failures(report);
+        failures.extend(unwritten.as_ref().map(|error| diagnostics::Failure { error, stacks: Vec::new() }));
+        for (at, failure) in failures.iter().enumerate() {
             let gap = if at > 0 || !report.stacks.is_empty() { "\n" } else { "" };
-            self.printer.line(Stream::Messages, &format!("{gap}{error}"));
+            let text = failure.render(self.printer.has_colour(Stream::Messages));
+            self.printer.line(Stream::Messages, &format!("{gap}{text}"));
         }
-        let code = self.exit_code(report, changes_count);
-        if self.printer.is_json {
+        let code = match &unwritten {
+            Some(_) if self.stop.get().is_none() => 1,
+            _ => self.exit_code(report, changes_count),
+        };
+        let document = || {
             let mut document = self.with_reasons(json::run(&self.command, code, report));
+            if let Some(error) = unwritten.as_ref().filter(|_| document["error"].is_null()) {
+                document["error"] = json::error(error);
+            }
             extend(&mut document);
-            self.print_json(&document);
+            document
+        };
+        let document = std::cell::LazyCell::new(document);
+        if let Err(error) = self.events.close(|| document.clone()) {
+            self.warn(&format!("the event stream broke off: {error}"));
+        }
+        if self.printer.is_json {
+            self.print_json(&*document);
+        }
+        code
+    }
+
+    /// Ends the event stream and the reports of a command that printed its own result.
+    pub fn wind_up(&self, code: u8) -> u8 {
+        if !self.has_finished.get() {
+            let report = match code {
+                0 => Report::default(),
+                _ => Report::stopped_by(Kind::Command.error(format!("the command ended with exit code {code}"))),
+            };
+            let written = self.write_reports(&self.command, &report, &self.common.report);
+            written.err().into_iter().for_each(|error| self.warn(&error.message));
+            let _ = self.events.close(|| json::run(&self.command, code, &report));
         }
         code
     }

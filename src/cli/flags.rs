@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 use clap_complete::ArgValueCandidates;
 
 use super::completion::{env_names, stack_names};
@@ -43,6 +43,12 @@ pub struct Common {
     /// Show the engines' output as well
     #[arg(short, long, global = true)]
     pub verbose: bool,
+    /// Write a report: Markdown (.md), a web page (.html), JUnit (.xml) or GitLab's widget (.json)
+    #[arg(long, global = true, value_name = "FILE")]
+    pub report: Vec<PathBuf>,
+    /// Write what happens as it happens, one JSON object a line
+    #[arg(long, global = true, value_name = "FILE")]
+    pub events: Option<PathBuf>,
     /// The memory that engines may use, such as 4G [default: what is free]
     #[arg(long, global = true, value_name = "SIZE", env = "ORCH_MEMORY", hide_env = true, value_parser = memory::parse)]
     pub memory: Option<u64>,
@@ -109,9 +115,6 @@ pub struct Conduct {
     /// Fail if stacks.lock lacks an entry
     #[arg(long)]
     pub locked: bool,
-    /// Write a report, as Markdown (.md) or a web page (.html)
-    #[arg(long, value_name = "FILE")]
-    pub report: Vec<PathBuf>,
     /// Arguments for the engine, such as -target=ADDRESS or -replace=ADDRESS
     #[arg(last = true, value_name = "ARGS")]
     pub engine: Vec<String>,
@@ -124,6 +127,14 @@ pub struct Passthrough {
     /// The engine command, such as `state list`
     #[arg(last = true, required = true, value_name = "ARGS")]
     pub words: Vec<String>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum GraphFormat {
+    Text,
+    Dot,
+    Mermaid,
+    Svg,
 }
 
 #[derive(Subcommand)]
@@ -172,10 +183,13 @@ pub enum Command {
     Check,
     /// List the stacks
     List(Many),
-    /// Show the graph
+    /// Show the stacks wave by wave, with the outputs that pass between them
     Graph {
         #[command(flatten)]
         many: Many,
+        /// Text, Graphviz's DOT, a Mermaid flowchart, or a picture
+        #[arg(long, default_value = "text", conflicts_with = "json")]
+        format: GraphFormat,
     },
     /// Show each of a stack's values, where it was set, and what that overrode
     Explain {

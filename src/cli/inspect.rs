@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::context::{Breadth, Context};
-use super::flags::Many;
+use super::flags::{GraphFormat, Many};
 use super::selection::{self, Company};
 use crate::config::Estate;
 use crate::diagnostic::{Error, Result, counted};
 use crate::outcome::Report;
-use crate::report::json;
+use crate::report::{Drawing, json, svg};
 
 impl Context {
     pub fn check(&self) -> Result<u8> {
@@ -105,14 +105,21 @@ impl Context {
         Ok(0)
     }
 
-    pub fn graph(&self, many: &Many) -> Result<u8> {
+    pub fn graph(&self, many: &Many, format: GraphFormat) -> Result<u8> {
         let estate = self.estate(Breadth::Chosen)?;
         let stacks = self.select(&estate, many, Company::Upstreams)?;
         if self.printer.is_json {
             self.print_json(&self.with_reasons(json::graph(&estate, &stacks)));
             return Ok(0);
         }
-        self.list(many)
+        let drawing = Drawing::of(&estate, &stacks);
+        self.printer.raw(&match format {
+            GraphFormat::Text => drawing.text(),
+            GraphFormat::Dot => drawing.dot(),
+            GraphFormat::Mermaid => drawing.mermaid(),
+            GraphFormat::Svg => svg::document(&drawing),
+        });
+        Ok(0)
     }
 
     pub fn explain(&self, name: &str, only: Option<&str>) -> Result<u8> {

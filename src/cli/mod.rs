@@ -54,8 +54,8 @@ pub fn main() -> ExitCode {
     };
     let context = Context::new(cli.common, name);
     let entered = context.common.chdir.iter().try_for_each(|dir| std::env::set_current_dir(dir).cannot("enter", dir));
-    let code = entered.and_then(|()| dispatch(&context, cli.command));
-    code.unwrap_or_else(|error| context.finish(&Report::stopped_by(error), false, |_| {})).into()
+    let code = entered.and_then(|()| context.open_outlets()).and_then(|()| dispatch(&context, cli.command));
+    context.wind_up(code.unwrap_or_else(|error| context.finish(&Report::stopped_by(error), false, |_| {}))).into()
 }
 
 /// clap would exit with 2, which means "changes" here.
@@ -86,7 +86,7 @@ fn dispatch(context: &Context, command: Command) -> Result<u8> {
         Command::Run { one, passthrough } => context.run(Scope::One(&one.stack), &passthrough),
         Command::Check => context.check(),
         Command::List(many) => context.list(&many),
-        Command::Graph { many } => context.graph(&many),
+        Command::Graph { many, format } => context.graph(&many, format),
         Command::Explain { one, name } => context.explain(&one.stack, name.as_deref()),
         Command::Build { one, out } => context.build(&one.stack, out.as_deref()),
         Command::Logs { stack, follow } => context.logs(stack.as_deref(), follow),

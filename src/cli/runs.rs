@@ -56,20 +56,18 @@ impl Context {
         conduct: &Conduct,
         options: Options,
     ) -> Result<Session> {
-        super::reports::check_names(&conduct.report)?;
         let estate = self.estate(breadth)?;
         let targets = scope.select(self, &estate, company)?;
         self.session(estate, targets, &conduct.guards, options)
     }
 
-    fn end(&self, session: &Session, result: Result<Report>, files: &[PathBuf], changes_count: bool) -> u8 {
+    fn end(&self, result: Result<Report>, files: &[PathBuf], changes_count: bool) -> u8 {
         let mut report = result.unwrap_or_else(Report::stopped_by);
         if report.stacks.is_empty() && report.error.is_none() {
             report.notes.push("No stack is selected.".into());
         }
-        let next =
-            report.next_review.iter().map(|(dir, next)| self.write_reports(session, next, "plan", &reports_in(dir)));
-        let written = next.chain([self.write_reports(session, &report, &self.command, files)]).collect::<Result<()>>();
+        let next = report.next_review.iter().map(|(dir, next)| self.write_reports("plan", next, &reports_in(dir)));
+        let written = next.chain([self.write_reports(&self.command, &report, files)]).collect::<Result<()>>();
         report.error = report.error.take().or(written.err());
         self.conclude(&report, changes_count)
     }
@@ -78,7 +76,7 @@ impl Context {
         let session =
             self.open(scope, Breadth::Chosen, Company::Upstreams, conduct, options(scope, conduct, "plan")?)?;
         let mut result = self.supervise(&session, session.plan(out))?;
-        let mut files = conduct.report.clone();
+        let mut files = Vec::new();
         if let Some((dir, report)) = out.zip(result.as_mut().ok()) {
             files.extend(reports_in(dir));
             let (dir, envs) = (dir.display(), session.estate.envs.join(","));
@@ -87,18 +85,17 @@ impl Context {
             );
             report.notes.extend(report.succeeded().then_some(saved));
         }
-        Ok(self.end(&session, result, &files, conduct.detailed_exitcode))
+        Ok(self.end(result, &files, conduct.detailed_exitcode))
     }
 
     pub fn up(&self, scope: Scope, conduct: &Conduct, resume: bool, approved: bool) -> Result<u8> {
         let options = Options { resume, yes: approved, ..options(scope, conduct, "plan")? };
         let session = self.open(scope, Breadth::WithDependents, Company::Upstreams, conduct, options)?;
         let result = self.supervise(&session, session.up(None))?;
-        Ok(self.end(&session, result, &conduct.report, false))
+        Ok(self.end(result, &[], false))
     }
 
     pub fn up_as_reviewed(&self, dir: &Path, conduct: &Conduct) -> Result<u8> {
-        super::reports::check_names(&conduct.report)?;
         let (review, estate) = (Review::open(dir)?, self.estate(Breadth::WithDependents)?);
         let options = Options {
             engine_arguments: arguments::check("plan", &review.arguments())?,
@@ -107,21 +104,21 @@ impl Context {
         let targets = review.stacks(&estate)?;
         let session = self.session(estate, targets, &conduct.guards, options)?;
         let result = self.supervise(&session, session.up(Some(&review)))?;
-        Ok(self.end(&session, result, &conduct.report, false))
+        Ok(self.end(result, &[], false))
     }
 
     pub fn down(&self, scope: Scope, conduct: &Conduct, approved: bool) -> Result<u8> {
         let options = Options { yes: approved, ..options(scope, conduct, "destroy")? };
         let session = self.open(scope, Breadth::WithDependents, Company::Dependents, conduct, options)?;
         let result = self.supervise(&session, session.down())?;
-        Ok(self.end(&session, result, &conduct.report, false))
+        Ok(self.end(result, &[], false))
     }
 
     pub fn drift(&self, many: &Many, conduct: &Conduct) -> Result<u8> {
         let scope = Scope::Many(many);
         let session = self.open(scope, Breadth::Chosen, Company::Nothing, conduct, options(scope, conduct, "plan")?)?;
         let result = self.supervise(&session, session.drift())?;
-        Ok(self.end(&session, result, &conduct.report, true))
+        Ok(self.end(result, &[], true))
     }
 
     /// A command that goes over the stacks and changes none.

@@ -1,12 +1,14 @@
 //! Words errors: the cause, the place, and the command that mends it.
 
+use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use regex::Regex;
 
-use super::{Printer, Stream, clean};
+use super::clean;
 use crate::diagnostic::{Error, Kind, Span, listed};
+use crate::engine::causes;
 use crate::outcome::{Outcome, Report};
 use crate::secret;
 
@@ -39,55 +41,73 @@ fn excerpt(span: &Span) -> (String, std::ops::Range<usize>) {
     (shown, range)
 }
 
-fn render_one(error: &Error, subject: Option<&str>, log: Option<&str>, coloured: bool) -> String {
-    let message =
-        clean(&subject.map_or_else(|| error.message.clone(), |subject| format!("{subject}: {}", error.message)));
-    let level = if error.kind.is_refusal() { Level::ERROR.with_name("refused") } else { Level::ERROR };
-    let excerpts: Vec<_> = error.places.iter().map(excerpt).collect();
-    let snippets = error.places.iter().zip(&excerpts).enumerate().map(|(index, (span, (line, range)))| {
-        let kind = if index == 0 { AnnotationKind::Primary } else { AnnotationKind::Context };
-        let number = Span::new(&span.file, span.range.start.min(span.file.text.trim_end().len())..0).line();
-        Snippet::source(line.as_str())
-            .line_start(number)
-            .path(span.file.name.as_str())
-            .annotation(kind.span(range.clone()))
-    });
-    let group = Group::with_title(level.primary_title(message)).elements(snippets);
-    let mut text = if coloured { Renderer::styled() } else { Renderer::plain() }.render(&[group]);
-    if let Some(detail) = &error.detail {
-        let indented: Vec<String> =
-            clean(detail).trim_matches('\n').lines().map(|line| format!("    {line}").trim_end().to_owned()).collect();
-        text += &format!("\n\n{}\n", indented.join("\n"));
-    }
-    let lead = |word: &str| console::style(format!("= {word}:")).force_styling(coloured).bold();
-    text.extend(error.remedy.iter().map(|remedy| format!("\n  {} {}", lead("help"), clean(remedy))));
-    text.extend(log.map(|log| format!("\n  {} {log}", lead("log"))));
-    text
-}
-
-pub fn render(printer: &Printer, error: &Error) -> String {
-    let all = error.all().into_iter().map(|error| render_one(error, None, None, printer.has_colour(Stream::Messages)));
-    all.collect::<Vec<_>>().join("\n\n")
+/// An error, and the stacks that it stopped, if it was theirs.
+pub struct Failure<'a> {
+    pub error: &'a Error,
+    pub stacks: Vec<&'a Outcome>,
 }
 
 /// Every error of a run. Stacks that failed in the same way share one entry.
-pub fn render_all(printer: &Printer, report: &Report) -> Vec<String> {
-    let mut groups: Vec<(&Error, Vec<&Outcome>)> = Vec::new();
-    for (outcome, error) in report.stacks.iter().filter_map(|outcome| Some((outcome, outcome.error.as_ref()?))) {
-        let is_same = |other: &Error| {
-            (&other.message, &other.detail, &other.remedy) == (&error.message, &error.detail, &error.remedy)
-        };
-        match groups.iter_mut().find(|(other, _)| is_same(other)) {
-            Some((_, outcomes)) => outcomes.push(outcome),
-            None if error.kind == Kind::Interrupted && error.remedy.is_none() => {}
-            None => groups.push((error, vec![outcome])),
+pub fn failures(report: &Report) -> Vec<Failure<'_>> {
+    let (mut failures, mut places) = (Vec::<Failure>::new(), HashMap::new());
+    for stack in &report.stacks {
+        for error in stack.error.iter().flat_map(Error::all) {
+            if error.kind == Kind::Interrupted && error.remedy.is_none() {
+                continue;
+            }
+            let identity = (&error.message, &error.detail, &error.remedy, error.places.first().map(Span::identity));
+            let place = *places.entry(identity).or_insert_with(|| {
+                failures.push(Failure { error, stacks: Vec::new() });
+                failures.len() - 1
+            });
+            failures[place].stacks.push(stack);
         }
     }
-    let coloured = printer.has_colour(Stream::Messages);
-    let rendered = groups.iter().flat_map(|(error, outcomes)| {
-        let subject = listed(outcomes.iter().map(|outcome| &outcome.label)).replace('`', "");
-        let log = outcomes[0].log.as_deref().filter(|_| !error.kind.is_refusal());
-        error.all().into_iter().map(move |error| render_one(error, Some(&subject), log, coloured))
-    });
-    rendered.chain(report.error.iter().map(|error| render(printer, error))).collect()
+    failures.extend(report.error.iter().flat_map(Error::all).map(|error| Failure { error, stacks: Vec::new() }));
+    failures
+}
+
+impl Failure<'_> {
+    /// The message, after the names of its stacks.
+    pub fn headline(&self) -> String {
+        let message = clean(&self.error.message);
+        let names = listed(self.stacks.iter().map(|stack| &stack.label)).replace('`', "");
+        if names.is_empty() { message } else { format!("{names}: {message}") }
+    }
+
+    /// The file, from the project root, and the line that orch or the engine blames.
+    pub fn place(&self) -> Option<(String, usize)> {
+        if let Some(span) = self.error.places.first() {
+            return Some((span.file.name.clone(), span.line()));
+        }
+        let blocks = causes::error_blocks(self.error.detail.as_deref()?);
+        let (file, line) = blocks.iter().find_map(|block| causes::place(block))?;
+        Some((format!("{}/{file}", self.stacks.first()?.source.as_ref()?), line))
+    }
+
+    pub fn render(&self, coloured: bool) -> String {
+        let error = self.error;
+        let level = if error.kind.is_refusal() { Level::ERROR.with_name("refused") } else { Level::ERROR };
+        let excerpts: Vec<_> = error.places.iter().map(excerpt).collect();
+        let snippets = error.places.iter().zip(&excerpts).enumerate().map(|(index, (span, (line, range)))| {
+            let kind = if index == 0 { AnnotationKind::Primary } else { AnnotationKind::Context };
+            let number = Span::new(&span.file, span.range.start.min(span.file.text.trim_end().len())..0).line();
+            Snippet::source(line.as_str())
+                .line_start(number)
+                .path(span.file.name.as_str())
+                .annotation(kind.span(range.clone()))
+        });
+        let group = Group::with_title(level.primary_title(self.headline())).elements(snippets);
+        let mut text = if coloured { Renderer::styled() } else { Renderer::plain() }.render(&[group]);
+        if let Some(detail) = &error.detail {
+            let detail = clean(detail);
+            let indented = detail.trim_matches('\n').lines().map(|line| format!("    {line}").trim_end().to_owned());
+            text += &format!("\n\n{}\n", indented.collect::<Vec<_>>().join("\n"));
+        }
+        let lead = |word: &str| console::style(format!("= {word}:")).force_styling(coloured).bold();
+        let log = self.stacks.first().and_then(|stack| stack.log.as_deref()).filter(|_| !error.kind.is_refusal());
+        text.extend(error.remedy.iter().map(|remedy| format!("\n  {} {}", lead("help"), clean(remedy))));
+        text.extend(log.map(|log| format!("\n  {} {log}", lead("log"))));
+        text
+    }
 }

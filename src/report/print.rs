@@ -6,6 +6,7 @@ use std::io::{self, IsTerminal, Write};
 use console::Style;
 use indicatif::{MultiProgress, ProgressDrawTarget};
 
+use super::ci::Service;
 use crate::secret;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -20,8 +21,13 @@ pub struct Printer {
     pub(super) live: MultiProgress,
     pub is_live: bool,
     pub is_json: bool,
+    pub service: Option<Service>,
+    folds: Cell<usize>,
     is_closed: Cell<bool>,
 }
+
+/// Whole lines, ready to be written.
+pub struct Passage(Stream, String);
 
 /// Masks secrets, and drops the control characters with which a resource's text could drive the terminal.
 pub fn clean(text: &str) -> String {
@@ -34,7 +40,14 @@ impl Printer {
     pub fn new(is_json: bool) -> Printer {
         let is_live = io::stderr().is_terminal() && std::env::var("TERM").is_ok_and(|term| term != "dumb");
         let target = if is_live { ProgressDrawTarget::stderr_with_hz(12) } else { ProgressDrawTarget::hidden() };
-        Printer { live: MultiProgress::with_draw_target(target), is_live, is_json, is_closed: Cell::new(false) }
+        Printer {
+            live: MultiProgress::with_draw_target(target),
+            is_live,
+            is_json,
+            service: Service::detect(),
+            folds: Cell::new(0),
+            is_closed: Cell::new(false),
+        }
     }
 
     fn is_stderr(&self, stream: Stream) -> bool {
@@ -55,10 +68,28 @@ impl Printer {
 
     /// Prints text that the caller has cleaned, and a newline.
     pub fn line(&self, stream: Stream, text: &str) {
-        self.write(self.is_stderr(stream), &format!("{text}\n"));
+        self.show(&self.passage(stream, text));
     }
 
-    pub fn prompt(&self, text: &str) {
+    pub fn passage(&self, stream: Stream, text: &str) -> Passage {
+        Passage(stream, self.service.map_or_else(|| text.to_owned(), |service| service.defused(text)) + "\n")
+    }
+
+    /// A result under a heading, where a CI service folds it away.
+    pub fn section(&self, heading: &str, body: &str) -> Passage {
+        if let Some(service) = self.service {
+            return Passage(Stream::Results, service.folded(self.folds.replace(self.folds.get() + 1), heading, body));
+        }
+        let rule = self.style(Stream::Results).bold().apply_to(format!("{:─<72}", format!("── {heading} ")));
+        Passage(Stream::Results, format!("\n{rule}\n{body}\n\n"))
+    }
+
+    pub fn show(&self, Passage(stream, text): &Passage) {
+        self.write(self.is_stderr(*stream), text);
+    }
+
+    /// Prints to stderr exactly this.
+    pub fn raw_message(&self, text: &str) {
         self.write(true, text);
     }
 

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::{Printer, Stream, clean, summary};
+use super::print::Passage;
+use super::{Printer, Stream, clean, summary, wording};
 use crate::diagnostic::counted;
 use crate::event::{Event, Sink};
 use crate::outcome::{Outcome, Status};
@@ -21,7 +22,7 @@ pub struct Terminal {
     pass: RefCell<Pass>,
     warned: RefCell<HashSet<String>>,
     /// Lines that would have run into an open question.
-    held: RefCell<Option<Vec<(Stream, String)>>>,
+    held: RefCell<Option<Vec<Passage>>>,
     /// Whether the outcomes of the last pass have been shown as a table.
     pub has_summarised: Cell<bool>,
 }
@@ -49,10 +50,10 @@ impl Terminal {
         }
     }
 
-    fn print(&self, stream: Stream, text: String) {
+    fn print(&self, passage: Passage) {
         match &mut *self.held.borrow_mut() {
-            Some(held) => held.push((stream, text)),
-            None => self.printer.line(stream, &text),
+            Some(held) => held.push(passage),
+            None => self.printer.show(&passage),
         }
     }
 
@@ -63,23 +64,11 @@ impl Terminal {
             format!("{} ", self.printer.style(Stream::Messages).cyan().apply_to(format!("[{label}]")))
         };
         let text = clean(text);
-        let lines = text.lines().filter(|line| !line.trim().is_empty()).enumerate();
-        let lines: Vec<String> = lines
-            .map(|(at, line)| {
-                format!(
-                    "{prefix}{}{line}",
-                    if at == 0 {
-                        lead
-                    } else if lead.is_empty() {
-                        ""
-                    } else {
-                        "  "
-                    }
-                )
-            })
-            .collect();
+        let leads = std::iter::once(lead).chain(std::iter::repeat(if lead.is_empty() { "" } else { "  " }));
+        let lines = text.lines().filter(|line| !line.trim().is_empty());
+        let lines: Vec<String> = lines.zip(leads).map(|(line, lead)| format!("{prefix}{lead}{line}")).collect();
         if !lines.is_empty() {
-            self.print(Stream::Messages, lines.join("\n"));
+            self.print(self.printer.passage(Stream::Messages, &lines.join("\n")));
         }
     }
 
@@ -125,7 +114,8 @@ impl Terminal {
         let mut pass = self.pass.borrow_mut();
         if !outcome.text.trim().is_empty() && !pass.is_quiet {
             pass.shown.insert(outcome.label.clone());
-            self.print(Stream::Results, summary::diff(&self.printer, outcome));
+            let section = self.printer.section(&summary::heading(outcome), &summary::diff(&self.printer, outcome));
+            self.print(section);
         }
     }
 
@@ -149,7 +139,7 @@ impl Terminal {
             self.say(
                 &outcome.label,
                 "",
-                &format!("{} ({:.1}s)", summary::in_brief(outcome), outcome.duration.as_secs_f64()),
+                &format!("{} ({:.1}s)", wording::in_brief(outcome), outcome.duration.as_secs_f64()),
             );
         }
     }
@@ -167,7 +157,7 @@ impl Terminal {
         if let Some(question) = question {
             let _ = printer.live.clear();
             printer.live.set_draw_target(indicatif::ProgressDrawTarget::hidden());
-            printer.prompt(&format!(
+            printer.raw_message(&format!(
                 "\n{} Type yes to go on: ",
                 printer.style(Stream::Messages).bold().apply_to(clean(question))
             ));
@@ -177,7 +167,7 @@ impl Terminal {
         if printer.is_live {
             printer.live.set_draw_target(indicatif::ProgressDrawTarget::stderr_with_hz(12));
         }
-        self.held.take().into_iter().flatten().for_each(|(stream, text)| printer.line(stream, &text));
+        self.held.take().into_iter().flatten().for_each(|passage| printer.show(&passage));
     }
 }
 
@@ -212,7 +202,7 @@ impl Sink for Terminal {
                 if !self.pass.borrow().verb.is_empty() {
                     outcomes.iter().for_each(|outcome| self.show_diff(outcome));
                 }
-                self.print(Stream::Results, summary::table(&self.printer, outcomes));
+                self.print(self.printer.passage(Stream::Results, &summary::table(&self.printer, outcomes)));
                 self.has_summarised.set(self.pass.borrow().verb.is_empty());
             }
             Event::Asking(question) => self.ask(question),

@@ -176,7 +176,18 @@ impl Session {
     }
 
     fn in_order(&self, outcomes: BTreeMap<usize, Outcome>, order: Order) -> Vec<Outcome> {
-        let mut outcomes: Vec<Outcome> = outcomes.into_values().collect();
+        let situated = |(stack, outcome): (usize, Outcome)| Outcome {
+            needs: self
+                .estate
+                .graph
+                .upstreams(stack)
+                .into_iter()
+                .map(|upstream| self.unit(upstream).id.clone())
+                .collect(),
+            source: self.unit(stack).source.shown(&self.layout().root),
+            ..outcome
+        };
+        let mut outcomes: Vec<Outcome> = outcomes.into_iter().map(situated).collect();
         outcomes.sort_by_key(|outcome| if order == Order::Reverse { usize::MAX - outcome.wave } else { outcome.wave });
         outcomes
     }

@@ -1,0 +1,179 @@
+//! The phrases that every kind of report shares.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::clean;
+use crate::change::{Action, Change, shown_address};
+use crate::diagnostic::counted;
+use crate::outcome::{Origin, Outcome, Report, Status};
+
+/// The actions that have a column of their own in tables.
+pub const COLUMNS: [(&str, Action); 4] =
+    [("Add", Action::Create), ("Change", Action::Update), ("Replace", Action::Replace), ("Destroy", Action::Delete)];
+
+pub fn is_destructive(change: &Change) -> bool {
+    matches!(change.action, Action::Delete | Action::Replace)
+}
+
+/// Whether a stack's changes have happened, or are only planned.
+fn is_past(outcome: &Outcome) -> bool {
+    matches!(outcome.status, Status::Applied | Status::Destroyed | Status::Drifted)
+}
+
+/// Whether there is nothing to say of a stack beyond its name.
+pub fn is_quiet(outcome: &Outcome) -> bool {
+    outcome.status == Status::Unchanged && !outcome.provisional
+}
+
+/// The stacks that a reviewer must see come first, and equals stay in the order of the run.
+pub fn gravest_first(outcomes: &[Outcome]) -> Vec<&Outcome> {
+    let mut sorted: Vec<&Outcome> = outcomes.iter().collect();
+    sorted.sort_by_cached_key(|outcome| match outcome.status {
+        _ if outcome.changes.iter().any(is_destructive) => 0,
+        Status::Failed | Status::Refused | Status::Interrupted => 1,
+        Status::Deferred => 2,
+        Status::Skipped => 4,
+        _ if is_quiet(outcome) => 5,
+        _ => 3,
+    });
+    sorted
+}
+
+pub fn fate(outcome: &Outcome, change: &Change) -> &'static str {
+    if is_past(outcome) { change.action.past() } else { change.action.verb() }
+}
+
+/// Such as "1 to replace" and "2 to create".
+fn tally(outcomes: &[Outcome], is_shown: impl Fn(Action) -> bool) -> Vec<String> {
+    let mut counts: BTreeMap<(bool, Action), usize> = BTreeMap::new();
+    for outcome in outcomes {
+        for change in outcome.changes.iter().filter(|change| is_shown(change.action)) {
+            *counts.entry((!is_past(outcome), change.action)).or_default() += 1;
+        }
+    }
+    let worded = |((is_pending, action), count): ((bool, Action), usize)| {
+        if is_pending { format!("{count} to {}", action.verb()) } else { format!("{count} {}", action.past()) }
+    };
+    counts.into_iter().map(worded).collect()
+}
+
+/// Such as "1 to replace, 2 to create"; empty if nothing changes.
+pub fn counts(outcome: &Outcome) -> String {
+    match tally(std::slice::from_ref(outcome), |_| true) {
+        counts if counts.is_empty() && !outcome.output_changes.is_empty() => "outputs only".into(),
+        counts => counts.join(", "),
+    }
+}
+
+/// One line for a stack that has just ended.
+pub fn in_brief(outcome: &Outcome) -> String {
+    let counts = counts(outcome);
+    match (&outcome.error, &outcome.reason, outcome.status) {
+        (Some(_), ..) => outcome.status.word().into(),
+        (_, Some(reason), Status::Unchanged) => clean(reason),
+        (_, Some(reason), status) => format!("{}: {}", status.word(), clean(reason)),
+        (.., Status::Unchanged) => "no changes".into(),
+        (.., status) if counts.is_empty() => status.word().into(),
+        (.., status) => format!("{}: {counts}", status.word()),
+    }
+}
+
+/// What a reviewer should know of a stack beyond the counts in `COLUMNS`.
+pub fn notes(outcome: &Outcome) -> String {
+    let mut notes: Vec<String> = outcome.reason.iter().cloned().chain(outcome.cause()).collect();
+    notes.extend(tally(std::slice::from_ref(outcome), |action| COLUMNS.iter().all(|(_, column)| *column != action)));
+    if outcome.changes.is_empty() && !outcome.output_changes.is_empty() {
+        notes.push(format!("outputs: {}", outcome.output_changes.join(", ")));
+    }
+    let (mocks, unknowns) = (outcome.read_from(Origin::Mock), outcome.read_from(Origin::Unknown));
+    if !mocks.is_empty() {
+        notes.push(format!("on a mock: {}", mocks.join(", ")));
+    }
+    if !unknowns.is_empty() && outcome.status != Status::Deferred && outcome.cause().is_none() {
+        notes.push(format!("unknown: {}", unknowns.join(", ")));
+    } else if outcome.provisional && mocks.is_empty() && outcome.status != Status::Deferred {
+        notes.push("provisional".into());
+    }
+    clean(&notes.join("; "))
+}
+
+/// Why one resource changes, as far as that is known. Names stand in backticks.
+pub fn why(change: &Change) -> String {
+    let named = |names: Vec<&String>, one: &str, many: &str| {
+        let verb = if names.len() == 1 { one } else { many };
+        (!names.is_empty()).then(|| format!("{} {verb}", clean(&crate::diagnostic::listed(&names))))
+    };
+    let forcing = change.attributes.iter().filter(|attribute| attribute.forces_replacement);
+    let parts = [
+        named(change.because.iter().collect(), "changes", "change").map(|causes| format!("because {causes}")),
+        named(forcing.map(|attribute| &attribute.path).collect(), "forces replacement", "force replacement"),
+        change.is_leftover.then(|| "tainted, or left by a failed apply".into()),
+        change.moved_from.as_deref().map(|from| format!("moved from `{}`", shown_address(from))),
+        (change.importing && change.action != Action::Import).then(|| "imported first".into()),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
+}
+
+/// Such as "3 stacks: 1 planned, 2 unchanged."
+pub fn totals(outcomes: &[Outcome]) -> String {
+    if outcomes.iter().all(is_quiet) {
+        return format!("No changes in {}.", counted(outcomes.len(), "stack"));
+    }
+    let mut by_status: BTreeMap<Status, usize> = BTreeMap::new();
+    outcomes.iter().for_each(|outcome| *by_status.entry(outcome.status).or_default() += 1);
+    let parts: Vec<String> =
+        by_status.iter().rev().map(|(status, count)| format!("{count} {}", status.word())).collect();
+    let is_provisional = |outcome: &&Outcome| outcome.provisional && outcome.status < Status::Deferred;
+    let caveat = match outcomes.iter().filter(is_provisional).count() {
+        0 => String::new(),
+        1 => " 1 plan is provisional: `up` makes it again from real values.".into(),
+        count => format!(" {count} plans are provisional: `up` makes them again from real values."),
+    };
+    format!("{}: {}.{caveat}", counted(outcomes.len(), "stack"), parts.join(", "))
+}
+
+/// Such as "orch plan in dev".
+pub fn title(command: &str, report: &Report) -> String {
+    let envs: BTreeSet<&str> = report.stacks.iter().map(|outcome| &*outcome.id.env).collect();
+    match envs.len() {
+        0 => format!("orch {command}"),
+        1..=4 => format!("orch {command} in {}", Vec::from_iter(envs).join(", ")),
+        count => format!("orch {command} in {count} envs"),
+    }
+}
+
+/// The whole run in a few words, such as "1 to replace, 2 to update".
+pub fn verdict(command: &str, report: &Report) -> String {
+    let has = |status: Status| report.stacks.iter().filter(|outcome| outcome.status == status).count();
+    let ending = match report.errors().next() {
+        None => None,
+        Some(_) if has(Status::Interrupted) > 0 => Some("interrupted"),
+        Some(_) if report.errors().all(|error| error.kind.is_refusal()) => Some("refused"),
+        Some(_) => Some("failed"),
+    };
+    let mut parts: Vec<String> = ending.into_iter().map(String::from).chain(tally(&report.stacks, |_| true)).collect();
+    if has(Status::Deferred) > 0 {
+        parts.push(format!("{} deferred", counted(has(Status::Deferred), "stack")));
+    }
+    match command {
+        _ if !parts.is_empty() => parts.join(", "),
+        _ if report.stacks.iter().any(|outcome| !outcome.output_changes.is_empty()) => "only outputs change".into(),
+        "drift" => "no drift".into(),
+        "plan" | "up" | "down" => "no changes".into(),
+        _ => "done".into(),
+    }
+}
+
+/// What concerns the run as a whole.
+pub fn remarks(report: &Report) -> Vec<String> {
+    let orphans = (!report.orphans.is_empty()).then(|| {
+        let names = crate::diagnostic::listed(&report.orphans);
+        format!("Gone from the project, but still holding resources: {names}. See `orch orphans`.")
+    });
+    orphans.into_iter().chain(report.notes.iter().map(|note| clean(note))).collect()
+}
+
+/// Cuts text that has been cleaned already: half a secret would get past the mask.
+pub fn shortened(text: &str, most: usize) -> String {
+    if text.len() <= most { text.to_owned() } else { format!("{}…", &text[..text.floor_char_boundary(most)]) }
+}
