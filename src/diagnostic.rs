@@ -9,6 +9,9 @@ use serde::Serialize;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// More errors than this in one go help nobody.
+pub const MAX_ERRORS: usize = 20;
+
 /// The `kind` of an error in JSON reports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -112,6 +115,12 @@ impl Error {
         self
     }
 
+    /// Says for whom this went wrong, where its place is shared.
+    pub fn concerning(mut self, subject: impl Display) -> Error {
+        self.0.message = format!("{} ({subject})", self.0.message);
+        self
+    }
+
     /// Offers the nearest spelling, or else the choices if they are few.
     pub fn suggest<S: AsRef<str>>(self, wrong: &str, choices: impl IntoIterator<Item = S>) -> Error {
         let choices: Vec<S> = choices.into_iter().collect();
@@ -125,13 +134,22 @@ impl Error {
     /// Fails with all of `errors` at once, so that one run shows every mistake.
     pub fn gather(mut errors: Vec<Error>) -> Result<()> {
         let mut seen = std::collections::HashSet::new();
-        errors.retain(|error| seen.insert((error.message.clone(), error.places.first().map(Span::identity))));
+        errors.retain(|error| seen.insert(error.identity()));
+        if errors.len() > MAX_ERRORS {
+            errors.truncate(MAX_ERRORS);
+            errors.push(Kind::Config.error("there are more mistakes").remedy("mend these, then run `orch check`"));
+        }
         if errors.is_empty() {
             return Ok(());
         }
         let mut first = errors.remove(0);
         first.0.others.extend(errors);
         Err(first)
+    }
+
+    /// Equal for two reports of one mistake.
+    pub fn identity(&self) -> (String, Option<(usize, usize)>) {
+        (self.message.clone(), self.places.first().map(Span::identity))
     }
 
     /// This error and the others that came with it.

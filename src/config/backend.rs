@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
-use crate::diagnostic::{Kind, Result};
+use crate::diagnostic::{Kind, Result, nearest};
 use crate::files;
 use crate::id::StackId;
 use crate::layout::Layout;
@@ -31,6 +31,16 @@ const PLACES: [(&str, &[&str]); 13] = [
     ("oci", &["namespace", "bucket", "key", "workspace_key_prefix"]),
     ("remote", &["hostname", "organization", "workspaces"]),
     ("cloud", &["hostname", "organization", "workspaces"]),
+];
+
+/// Settings that a backend can get from nowhere else.
+const REQUIRED: [(&str, &[&str]); 6] = [
+    ("s3", &["bucket", "key"]),
+    ("gcs", &["bucket"]),
+    ("azurerm", &["container_name", "key"]),
+    ("consul", &["path"]),
+    ("kubernetes", &["secret_suffix"]),
+    ("oci", &["namespace", "bucket"]),
 ];
 
 /// Where a backend looks when a setting that locates the state is left out.
@@ -95,6 +105,14 @@ impl Backend {
         layout: &Layout,
     ) -> Result<Backend> {
         settings.retain(|_, value| *value != Value::Null);
+        let required = REQUIRED.iter().filter(|(known, _)| *known == kind).flat_map(|(_, keys)| *keys);
+        if let Some(missing) = required.into_iter().find(|key| !settings.contains_key(**key)) {
+            let error = Kind::Config.error(format!("the {kind} backend needs `{missing}`"));
+            return Err(error.remedy(match nearest(missing, settings.keys().map(String::as_str)) {
+                Some(near) => format!("`{near}` is set; did you mean `{missing}`?"),
+                None => "set it under `backend` in stacks.yaml, which replaces a module's own block whole".into(),
+            }));
+        }
         if kind == "local" {
             let place = |key: &str| Some(files::normalize(&base.join(settings.get(key)?.as_text()?)));
             let path = place("path").unwrap_or_else(|| layout.local_state(id));
@@ -232,11 +250,19 @@ fn mask_credentials(key: &str, value: &Value) {
     match value {
         _ if is_credential(key, value) || key == "headers" => secret::register(value),
         Value::Map(inner) => inner.iter().for_each(|(key, value)| mask_credentials(key, value)),
-        Value::String(text) => {
-            let found =
-                EMBEDDED.captures_iter(text).filter_map(|found| found.name("userinfo").or(found.name("parameter")));
-            found.for_each(|credential| secret::register_text(credential.as_str().trim_matches('\'')));
-        }
+        Value::String(text) => mask_embedded_credentials(text),
         _ => {}
+    }
+}
+
+/// A name with no password is a credential only over HTTP, where it may be a token.
+pub(super) fn mask_embedded_credentials(text: &str) {
+    if !text.contains(['@', '=']) {
+        return;
+    }
+    for found in EMBEDDED.captures_iter(text) {
+        let is_secret = found[0].matches(':').count() > 1 || text[..found.get_match().start()].ends_with("https");
+        let credential = found.name("userinfo").filter(|_| is_secret).or(found.name("parameter"));
+        credential.into_iter().for_each(|credential| secret::register_text(credential.as_str().trim_matches('\'')));
     }
 }

@@ -1,17 +1,17 @@
 //! The stacks of some envs, and of the envs that they read from, as one graph.
 
-use std::collections::{BTreeSet, HashMap};
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 
 use super::expr::{Evaluator, Sight};
+use super::instances::Instance;
+use super::limits::{self, MAX_EDGES, MAX_ENVS, MAX_STACKS_IN_ALL_ENVS};
 use super::project::Project;
 use super::unit::{Survey, Unit, Use};
-use crate::diagnostic::{Error, Kind, Result, Span};
+use crate::diagnostic::{Error, Kind, MAX_ERRORS, Result, Span};
 use crate::graph::{Graph, Selection};
 use crate::id::{StackId, matches_stars};
-
-/// More errors than this in one go help nobody.
-const MAX_ERRORS: usize = 20;
 
 pub struct Estate {
     pub project: Rc<Project>,
@@ -20,6 +20,10 @@ pub struct Estate {
     pub units: Vec<Rc<Unit>>,
     pub graph: Graph,
     index: HashMap<StackId, usize>,
+    /// Each env's stacks, which lie together in the order of their names.
+    ranges: HashMap<Rc<str>, std::ops::Range<usize>>,
+    /// What each glob has matched, since many stacks may share one.
+    matches: RefCell<HashMap<StackId, Vec<usize>>>,
 }
 
 impl Estate {
@@ -29,14 +33,23 @@ impl Estate {
         let units = units_of(project, &envs.iter().chain(others).cloned().collect::<Vec<_>>())?;
         let index = units.iter().enumerate().map(|(at, unit)| (unit.id.clone(), at)).collect();
         let graph = Graph::new(&[]).expect("an empty graph has no cycle");
-        let mut estate = Estate { project: Rc::clone(project), envs: envs.to_vec(), units, graph, index };
+        let mut ranges = HashMap::new();
+        for (at, unit) in units.iter().enumerate() {
+            ranges.entry(Rc::clone(&unit.id.env)).or_insert(at..at).end = at + 1;
+        }
+        let (project, envs, matches) = (Rc::clone(project), envs.to_vec(), RefCell::default());
+        let mut estate = Estate { project, envs, units, graph, index, ranges, matches };
 
-        let (mut needs, mut errors) = (Vec::new(), Vec::new());
+        let (mut needs, mut errors, mut edge_count) = (Vec::new(), Vec::new(), 0);
         for unit in &estate.units {
             let (edges, failures): (Vec<_>, Vec<_>) = estate.edges(unit).partition(Result::is_ok);
+            edge_count += edges.len();
+            if edge_count > MAX_EDGES {
+                return Err(limits::exceeded(&format!("more than {MAX_EDGES} edges between stacks")).at(&unit.span));
+            }
             needs.push(edges.into_iter().flatten().map(|(upstream, _)| upstream).collect::<BTreeSet<usize>>());
             errors.extend(failures.into_iter().filter_map(Result::err));
-            if errors.len() >= MAX_ERRORS {
+            if errors.len() > MAX_ERRORS {
                 break;
             }
         }
@@ -74,17 +87,26 @@ impl Estate {
         if let Some(exact) = self.find(&StackId::new(pattern, env)) {
             return vec![exact];
         }
-        let glob = globset::GlobBuilder::new(pattern)
-            .literal_separator(pattern != "*")
-            .build()
-            .map(|glob| glob.compile_matcher());
-        let is_meant = |name: &str| glob.as_ref().is_ok_and(|glob| glob.is_match(name));
-        let is_match = |unit: &Unit| *unit.id.env == *env && (is_meant(&unit.id.name) || *unit.declared_as == *pattern);
-        (0..self.units.len()).filter(|&stack| is_match(&self.units[stack])).collect()
+        let mut matches = self.matches.borrow_mut();
+        matches.entry(StackId::new(pattern, env)).or_insert_with(|| self.search(pattern, env)).clone()
+    }
+
+    fn search(&self, pattern: &str, env: &str) -> Vec<usize> {
+        let fixed = &pattern[..pattern.find(['*', '?', '[', '{', '\\']).unwrap_or(pattern.len())];
+        let glob =
+            (fixed != pattern).then(|| globset::GlobBuilder::new(pattern).literal_separator(pattern != "*").build());
+        let glob = glob.and_then(Result::ok).map(|glob| glob.compile_matcher());
+        let range = self.ranges.get(env).cloned().unwrap_or_default();
+        let first = range.start + self.units[range.clone()].partition_point(|unit| *unit.id.name < *fixed);
+        let is_meant = |name: &str| glob.as_ref().map_or(name == pattern, |glob| glob.is_match(name));
+        let candidates = (first..range.end).take_while(|&stack| self.units[stack].id.name.starts_with(fixed));
+        candidates
+            .filter(|&stack| is_meant(&self.units[stack].id.name) || is_meant(&self.units[stack].declared_as))
+            .collect()
     }
 
     pub fn names_in(&self, env: &str) -> impl Iterator<Item = &str> {
-        self.units.iter().filter(move |unit| *unit.id.env == *env).map(|unit| &*unit.id.name)
+        self.units[self.ranges.get(env).cloned().unwrap_or_default()].iter().map(|unit| &*unit.id.name)
     }
 
     /// Words why `id` is not in the estate.
@@ -93,13 +115,15 @@ impl Estate {
         let instances: Vec<&str> =
             self.matching(name, &id.env).into_iter().map(|stack| &*self.units[stack].id.name).collect();
         if self.project.env_key(&id.env).is_none() {
-            kind.error(format!("there is no env `{}`", id.env)).suggest(&id.env, self.project.declared_envs())
+            kind.error(format!("there is no env `{}`", id.env))
+                .remedy("add it to `envs`")
+                .suggest(&id.env, self.project.declared_envs())
         } else if !instances.is_empty() {
             kind.error(format!("`{name}` stands for several stacks"))
                 .remedy(format!("name one of {}", crate::diagnostic::listed(instances)))
-        } else if self.project.declaration_of(name) == Some(name) {
+        } else if self.is_left_out(name, &id.env) {
             kind.error(format!("stack `{name}` does not exist in env `{}`", id.env))
-                .remedy("its `only` or `for_each` leaves it out")
+                .remedy("its `only` or `for_each` leaves it out; `-e` chooses an env, and so does `env=` in `output()`")
         } else {
             kind.error(format!("there is no stack `{name}`"))
                 .remedy("`orch list` shows the stacks")
@@ -147,8 +171,9 @@ impl Estate {
             let mut found = self.matching(name, env);
             found.retain(|&stack| self.units[stack].id != unit.id || *name == *unit.id.name);
             let is_elsewhere = || {
-                self.project.env_key(env).is_some()
-                    && self.project.stack_names().any(|known| matches_stars(name, known))
+                let is_like_one =
+                    || name.contains('*') && self.project.stack_names().any(|known| matches_stars(name, known));
+                self.project.env_key(env).is_some() && (self.is_left_out(name, env) || is_like_one())
             };
             if found.is_empty() && !is_elsewhere() {
                 return vec![Err(self.no_such_stack(&StackId::new(name, env), Kind::Config).at(span))];
@@ -156,6 +181,11 @@ impl Estate {
             found.into_iter().map(|upstream| Ok((upstream, span))).collect()
         });
         reads.chain(orders)
+    }
+
+    /// Whether `name` is a stack, or an instance of one, that the project has but `env` does not.
+    fn is_left_out(&self, name: &str, env: &str) -> bool {
+        self.project.declaration_of(name).is_some_and(|declared| self.matching(declared, env).is_empty())
     }
 
     fn producer(&self, used: &Use) -> Result<usize> {
@@ -173,8 +203,11 @@ impl Estate {
     }
 
     fn cycle_error(&self, cycle: &[usize]) -> Error {
-        let path: Vec<String> =
+        let mut path: Vec<String> =
             cycle.iter().chain(&cycle[..1]).map(|&stack| self.label(&self.units[stack].id)).collect();
+        if path.len() > 24 {
+            path.splice(12..path.len() - 6, [format!("({} more)", path.len() - 18)]);
+        }
         let mut error = Kind::Config.error(format!("these stacks need each other in a cycle: {}", path.join(" -> ")));
         for (&stack, &next) in cycle.iter().zip(cycle.iter().cycle().skip(1)).take(6) {
             if let Some((_, span)) = self.edges(&self.units[stack]).flatten().find(|(upstream, _)| *upstream == next) {
@@ -187,38 +220,49 @@ impl Estate {
     /// Fails if two stacks, in any envs, would share a state. An address that takes a command or an
     /// output to work out is checked when its stack runs.
     pub fn check_addresses(&self) -> Result<()> {
-        let others =
-            self.project.sample_envs().into_iter().filter(|env| self.units.iter().all(|unit| *unit.id.env != **env));
-        let instances = others.flat_map(|env| self.project.instances(&env).unwrap_or_default());
-        let others = instances.filter_map(|instance| match instance.merged.get("backend") {
-            Some(_) => Unit::unsurveyed(instance).ok(),
-            None => Unit::new(&self.project, instance).ok(),
-        });
-        let mut owners = HashMap::new();
-        for unit in self.units.iter().cloned().chain(others.map(Rc::new)).filter(|unit| !unit.external) {
-            let mut survey = Survey::new(Sight::Machine);
-            let module = unit.tree.as_ref().map(|tree| &*tree.root);
-            let backend = unit.backend(&mut Evaluator::new(&unit.scope, &mut survey), module, &self.project.layout);
-            let backend = match backend {
-                Ok(Some(backend)) if backend.is_located() => backend,
-                // A variable that is not set yet, say, is no reason to stop `check`.
-                Err(error) if self.find(&unit.id).is_some() && !is_machine_bound(&unit, &self.project) => {
-                    return Err(error);
-                }
-                _ => continue,
+        let (mut owners, mut count) = (HashMap::new(), self.units.len());
+        self.units.iter().try_for_each(|unit| self.claim_address(unit, &mut owners))?;
+        for env in self.project.sample_envs().into_iter().filter(|env| !self.ranges.contains_key(env.as_str())) {
+            // A mistake in another env is no reason to stop work on this one.
+            let instances = match instances_of(&self.project, &[env], &mut count) {
+                Err(error) if error.kind == Kind::Limit => return Err(error),
+                instances => instances.unwrap_or_default(),
             };
-            // Some file systems ignore case.
-            let key = if backend.kind == "local" {
-                backend.address().to_string().to_lowercase()
-            } else {
-                backend.address().to_string()
-            };
-            if let Some((first, span)) = owners.insert(key, (unit.id.clone(), unit.span.clone())) {
-                let own = module.and_then(|module| module.backend.as_ref()).map(|own| &own.span);
-                let setting =
-                    unit.settings.entries_of("backend").next().map(|(_, entry)| &entry.key).or(own).unwrap_or(&span);
-                return Err(shared_state_error(&first, &unit.id, &backend.address()).at(setting).at(&unit.span));
+            for instance in instances {
+                self.project.meter.admit(&instance.span)?;
+                let unit = match instance.merged.get("backend") {
+                    Some(_) => Unit::unsurveyed(instance),
+                    None => Unit::with_module(&self.project, instance),
+                };
+                unit.iter().try_for_each(|unit| self.claim_address(unit, &mut owners))?;
             }
+        }
+        Ok(())
+    }
+
+    fn claim_address(&self, unit: &Unit, owners: &mut HashMap<String, (StackId, Span)>) -> Result<()> {
+        let mut survey = Survey::new(Sight::Machine);
+        let module = unit.tree.as_ref().map(|tree| &*tree.root);
+        let backend = unit.backend(&mut Evaluator::new(&unit.scope, &mut survey), module, &self.project.layout);
+        let backend = match backend {
+            Ok(Some(backend)) if backend.is_located() && !unit.external => backend,
+            // A variable that is not set yet, say, is no reason to stop `check`.
+            Err(error) if self.find(&unit.id).is_some() && !is_machine_bound(unit, &self.project) => {
+                return Err(error);
+            }
+            _ => return Ok(()),
+        };
+        // Some file systems ignore case.
+        let key = if backend.kind == "local" {
+            backend.address().to_string().to_lowercase()
+        } else {
+            backend.address().to_string()
+        };
+        if let Some((first, span)) = owners.insert(key, (unit.id.clone(), unit.span.clone())) {
+            let own = module.and_then(|module| module.backend.as_ref()).map(|own| &own.span);
+            let setting =
+                unit.settings.entries_of("backend").next().map(|(_, entry)| &entry.key).or(own).unwrap_or(&span);
+            return Err(shared_state_error(&first, &unit.id, &backend.address()).at(setting).at(&unit.span));
         }
         Ok(())
     }
@@ -234,32 +278,63 @@ pub fn shared_state_error(first: &StackId, second: &StackId, address: &super::Ad
     error.remedy("make the address depend on both `${{ env }}` and `${{ stack }}`")
 }
 
+/// Lists the stacks of `envs` before it looks at any, so that too many are refused at once.
+fn instances_of(project: &Project, envs: &[String], count: &mut usize) -> Result<Vec<Instance>> {
+    let mut all = Vec::new();
+    for env in envs {
+        let instances = project.instances(env)?;
+        *count += instances.len();
+        if let Some(last) = instances.last().filter(|_| *count > MAX_STACKS_IN_ALL_ENVS) {
+            return Err(
+                limits::exceeded(&format!("more than {MAX_STACKS_IN_ALL_ENVS} stacks in all envs")).at(&last.span)
+            );
+        }
+        all.extend(instances);
+    }
+    Ok(all)
+}
+
 fn units_of(project: &Project, envs: &[String]) -> Result<Vec<Rc<Unit>>> {
-    let (mut envs, mut next) = (envs.to_vec(), 0);
-    let (mut units, mut errors) = (Vec::new(), Vec::new());
-    while let Some(env) = envs.get(next).cloned() {
-        next += 1;
-        for instance in project.instances(&env)? {
+    let (mut pending, mut known) = (envs.to_vec(), envs.iter().cloned().collect::<HashSet<_>>());
+    let (mut units, mut errors, mut count, mut failed) = (Vec::new(), Vec::new(), 0, 0);
+    let mut reported = HashSet::new();
+    while !pending.is_empty() {
+        for instance in instances_of(project, &std::mem::take(&mut pending), &mut count)? {
+            project.meter.admit(&instance.span)?;
+            let id = instance.scope.id.clone();
             match Unit::new(project, instance) {
                 Ok(unit) => {
                     let ordered = unit.after.iter().filter_map(|(name, _)| Some(name.split_once('@')?.1));
                     for other in unit.uses.iter().map(|used| &*used.reference.stack.env).chain(ordered) {
-                        if other != env && !envs.iter().any(|env| env == other) && project.env_key(other).is_some() {
-                            envs.push(other.to_owned());
+                        if !known.contains(other) && project.env_key(other).is_some() {
+                            known.insert(other.to_owned());
+                            pending.push(other.to_owned());
                         }
+                    }
+                    if known.len() > envs.len() + MAX_ENVS {
+                        return Err(limits::exceeded("references lead from env to env without end").at(&unit.span));
                     }
                     units.push(Rc::new(unit));
                 }
                 Err(error) if error.kind == Kind::Limit => return Err(error),
-                Err(error) => errors.push(error),
+                Err(error) => {
+                    failed += 1;
+                    errors.extend(reported.insert(error.identity()).then(|| in_context(error, &id)));
+                }
             }
-            if errors.len() >= MAX_ERRORS {
-                break;
+            if failed > 5 * MAX_ERRORS || errors.len() > MAX_ERRORS {
+                return Error::gather(errors).map(|()| units);
             }
-        }
-        if envs.len() > super::limits::MAX_FILES {
-            return Err(super::limits::exceeded("references lead from env to env without end"));
         }
     }
     Error::gather(errors).map(|()| units)
+}
+
+/// A line that many stacks share may be wrong for only one of them.
+fn in_context(error: Error, id: &StackId) -> Error {
+    if error.message.contains("stack `") {
+        error
+    } else {
+        error.concerning(format!("for `{}` in env `{}`", id.name, id.env))
+    }
 }

@@ -36,7 +36,7 @@ pub fn read_document(root: &Path, source: &dyn Source) -> Result<Node> {
     let first = root.join(PROJECT_FILE);
     let mut seen = BTreeSet::from([first.clone()]);
     let mut pending = std::collections::VecDeque::from([first]);
-    let (mut document, mut errors, mut bytes): (Option<Node>, _, _) = (None, Vec::new(), 0);
+    let (mut document, mut errors, mut bytes, mut nodes): (Option<Node>, _, _, _) = (None, Vec::new(), 0, 0);
     while let Some(path) = pending.pop_front() {
         let name = files::relative(&path, root);
         let text = source.read(&path, &name)?;
@@ -45,7 +45,7 @@ pub fn read_document(root: &Path, source: &dyn Source) -> Result<Node> {
             let most = format!("{MAX_FILES} files or {} MiB", MAX_FILE_BYTES >> 20);
             return Err(limits::exceeded(&format!("{PROJECT_FILE} and its includes come to more than {most}")));
         }
-        let node = yaml::parse(&Rc::new(SourceFile { name: name.clone(), text }))?;
+        let node = yaml::parse_counting(&Rc::new(SourceFile { name: name.clone(), text }), &mut nodes)?;
         if let Some(version) = node.get("version").filter(|version| version.as_text() != Some("1")) {
             return Err(version
                 .span
@@ -78,7 +78,9 @@ fn included(root: &Path, pattern: &Node, source: &dyn Source) -> Result<Vec<Path
     let is_plain = |part: &&str| !part.contains(['*', '?', '[', '{']);
     let fixed: PathBuf = text.split('/').take_while(is_plain).collect();
     let glob = globset::GlobBuilder::new(text).literal_separator(true).build();
-    let glob = glob.map_err(|error| pattern.span.error(error.to_string()))?.compile_matcher();
+    let invalid =
+        |error: globset::Error| pattern.span.error(error.to_string()).remedy("write a glob such as `teams/*.yaml`");
+    let glob = glob.map_err(invalid)?.compile_matcher();
     let depth = if text.contains("**") { usize::MAX } else { text.split('/').skip_while(is_plain).count() };
     let mut found = source.files_under(&files::normalize(&root.join(&fixed)), depth);
     found.retain(|path| glob.is_match(files::relative(path, root)));

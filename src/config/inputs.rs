@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use super::unit::Unit;
-use super::yaml;
+use super::expr::{Evaluator, Sight};
+use super::unit::{Survey, Unit};
+use super::{mistakes, yaml};
 use crate::diagnostic::{Error, Kind, Result, SourceFile};
 use crate::files;
 use crate::module::{Module, Variable};
@@ -62,6 +63,7 @@ impl Unit {
         if self.is_partial() {
             return Ok(());
         }
+        self.check_input_types(module, overrides)?;
         let var_files = self.present_var_files()?;
         let is_in = |key: &str, name: &str| self.settings.get(key).is_some_and(|map| map.entry(name).is_some());
         let is_given = |name: &str| {
@@ -96,6 +98,25 @@ impl Unit {
             })
         };
         Error::gather(missing.into_iter().map(error).collect())
+    }
+
+    /// Looks at the inputs that are known before anything runs.
+    fn check_input_types(&self, module: &Module, overrides: &Overrides) -> Result<()> {
+        let mut survey = Survey::new(Sight::Names);
+        let mut evaluator = Evaluator::new(&self.scope, &mut survey);
+        let inputs = self.inputs(Some(module)).filter(|(name, _)| !overrides.0.contains_key(*name));
+        let errors = inputs.filter_map(|(name, entry)| {
+            let variable = module.variables.get(name).filter(|_| module.is_complete())?;
+            let (declared, value) = (variable.declared_type.as_deref()?, evaluator.value(&entry.node).ok()?);
+            let hint = mistakes::type_mismatch(declared, &value)?;
+            let wanted = declared.split('(').next()?;
+            let message =
+                format!("`{name}` of stack `{}` has type `{wanted}`, but this is {}", self.id.name, value.type_name());
+            let error = Kind::Config.error(message).remedy(hint);
+            // The line is quoted in the error, so a sensitive value's is left out.
+            Some(if variable.sensitive { error } else { error.at(&entry.node.span) }.at(&variable.span))
+        });
+        Error::gather(errors.collect())
     }
 
     fn generates_var_files(&self) -> bool {

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::expr::Scope;
 use super::layers;
-use super::limits::{self, MAX_STACKS};
+use super::limits::{self, MAX_STACKS, STEP_WORK};
 use super::node::Node;
 use super::project::{Layer, Lineage, Project, STACK_NAME_RULE};
 use super::settings::Settings;
@@ -55,7 +55,13 @@ impl<'a> Env<'a> {
 
     fn instance(&self, name: &str, span: &Span, own: &[Layer], each: Option<Value>) -> Instance {
         let merged = merged(self.merged.clone(), own);
+        // A stack that adds to a shared map gets a copy of it.
+        for key in ["vars", "inputs"].into_iter().filter(|key| own.iter().any(|layer| layer.node.get(key).is_some())) {
+            let copied = merged.get(key).and_then(Node::as_map).map_or(0, BTreeMap::len);
+            self.project.meter.spend(copied * 4 * STEP_WORK);
+        }
         let scope = Scope {
+            meter: Rc::clone(&self.project.meter),
             id: StackId { env: Rc::clone(&self.name), name: name.into() },
             vars: merged.get("vars").cloned(),
             each,
@@ -74,7 +80,11 @@ impl<'a> Env<'a> {
     }
 
     fn instances_of(&self, name: &str, span: &Span, room: usize) -> Result<Vec<Instance>> {
+        self.project.meter.admit(span)?;
         let lineage = self.project.lineage("stacks", name)?;
+        if self.plainly_lacks(&lineage) {
+            return Ok(Vec::new());
+        }
         let written = lineage.iter().map(|(stack, entry)| {
             // `only: []` makes a stack a template, which would be no use if its heirs vanished too.
             let is_template = *stack != name && entry.node.items_of("only").is_empty();
@@ -90,6 +100,7 @@ impl<'a> Env<'a> {
             None => vec![whole],
             Some(node) => {
                 let instance = |(key, value): (String, Value)| {
+                    self.project.meter.admit(span)?;
                     let name = format!("{name}/{key}");
                     if !is_stack_name(&name) {
                         return Err(node
@@ -113,12 +124,25 @@ impl<'a> Env<'a> {
         Ok(instances)
     }
 
+    /// Whether a stack's own `only` names other envs, which spares merging its layers in every env.
+    fn plainly_lacks(&self, lineage: &Lineage) -> bool {
+        let is_other =
+            |env: &Node| env.as_text().is_some_and(|env| *env != *self.name && self.project.is_fixed_env(env));
+        lineage
+            .last()
+            .and_then(|(_, entry)| entry.node.get("only"))
+            .is_some_and(|only| only.items().iter().all(is_other))
+    }
+
     fn has(&self, stack: &Instance) -> Result<bool> {
         let only = stack.settings().texts("only")?;
-        let declared = self.project.declared_envs();
-        for (env, span) in &only {
-            if self.project.env_key(env).is_none() && !declared.iter().any(|key| matches_stars(env, key)) {
-                return Err(span.error(format!("no env matches `{env}`")).suggest(env, &declared));
+        for (env, span) in only.iter().filter(|(env, _)| self.project.env_key(env).is_none()) {
+            let declared = self.project.declared_envs();
+            if !declared.iter().any(|key| matches_stars(env, key)) {
+                return Err(span
+                    .error(format!("no env matches `{env}`"))
+                    .remedy("add it to `envs`")
+                    .suggest(env, &declared));
             }
         }
         Ok(stack.merged.get("only").is_none() || only.iter().any(|(env, _)| matches_stars(env, &self.name)))
@@ -180,6 +204,7 @@ impl Project {
                 return Err(entry
                     .key
                     .error(format!("env `{}` has no stack `{name}`", env.name))
+                    .remedy("`orch list` shows the stacks")
                     .suggest(name, instances.keys()));
             }
         }

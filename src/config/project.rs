@@ -4,8 +4,9 @@ use std::rc::Rc;
 
 use super::files::{self, Source};
 use super::layers;
+use super::limits::{self, MAX_ENVS, Meter};
 use super::node::{Entry, Node};
-use crate::diagnostic::{Error, Kind, Result, listed};
+use crate::diagnostic::{Error, Kind, MAX_ERRORS, Result, listed};
 use crate::id::{is_env_name, is_stack_name, matches_stars};
 use crate::layout::Layout;
 use crate::module::Library;
@@ -17,6 +18,7 @@ pub struct Project {
     pub library: Library,
     pub(super) source: Rc<dyn Source>,
     pub(super) document: Node,
+    pub(super) meter: Rc<Meter>,
 }
 
 /// One of the places that set a stack's settings.
@@ -36,7 +38,10 @@ impl Project {
 
     pub fn load_from(layout: Layout, source: Rc<dyn Source>) -> Result<Project> {
         let document = files::read_document(&layout.root, &*source)?;
-        let project = Project { library: Library::new(&layout.root), layout, source, document };
+        let project = Project { library: Library::new(&layout.root), layout, source, document, meter: Rc::default() };
+        if let Some((_, entry)) = project.document.entries_of("envs").nth(MAX_ENVS) {
+            return Err(limits::exceeded(&format!("more than {MAX_ENVS} envs")).at(&entry.key));
+        }
         Error::gather(project.naming_errors())?;
         Ok(project)
     }
@@ -64,13 +69,18 @@ impl Project {
     }
 
     pub fn is_fixed_env(&self, env: &str) -> bool {
-        self.declared_envs().contains(&env)
+        self.document.entries_of("envs").next().map_or(env == DEFAULT_ENV, |_| {
+            !env.contains('*') && self.document.get("envs").is_some_and(|envs| envs.entry(env).is_some())
+        })
     }
 
     /// The declaration that `env` falls under: its own, or else the most specific glob.
-    pub fn env_key(&self, env: &str) -> Option<&str> {
+    pub fn env_key<'a>(&'a self, env: &'a str) -> Option<&'a str> {
+        if self.is_fixed_env(env) {
+            return Some(env);
+        }
         let matching = self.declared_envs().into_iter().filter(|key| is_env_name(env) && matches_stars(key, env));
-        matching.max_by_key(|key| (*key == env, key.len()))
+        matching.max_by_key(|key| key.len())
     }
 
     /// Turns what `-e` was given into env names. A glob matches among the fixed envs and `live` ones.
@@ -89,7 +99,15 @@ impl Project {
             let mut found = if name.contains('*') { [&self.fixed_envs(), live].concat() } else { vec![name.clone()] };
             found.retain(|env| matches_stars(name, env) && self.env_key(env).is_some());
             if found.is_empty() {
-                return Err(Kind::Usage.error(format!("no env matches `{name}`")).suggest(name, self.declared_envs()));
+                let error = Kind::Usage.error(format!("no env matches `{name}`"));
+                return Err(if self.declared_envs().contains(&name.as_str()) {
+                    error.remedy(format!(
+                        "none has been deployed from here; name one, such as `{}`",
+                        name.replace('*', "1")
+                    ))
+                } else {
+                    error.remedy("add it to `envs`").suggest(name, self.declared_envs())
+                });
             }
             for env in found {
                 if !chosen.contains(&env) {
@@ -140,7 +158,8 @@ impl Project {
     }
 
     pub(super) fn env_lineage(&self, env: &str) -> Result<Lineage<'_>> {
-        self.env_key(env).map_or_else(|| Ok(Vec::new()), |key| self.lineage("envs", key))
+        let declared = self.env_key(env).and_then(|key| self.document.get("envs")?.as_map()?.get_key_value(key));
+        declared.map_or_else(|| Ok(Vec::new()), |(key, _)| self.lineage("envs", key))
     }
 
     pub(super) fn lineage<'a>(&'a self, section: &str, name: &'a str) -> Result<Lineage<'a>> {
@@ -152,7 +171,8 @@ impl Project {
             let parent = extends.as_text().unwrap_or_default();
             let Some(entry) = all.entry(parent) else {
                 let error = extends.span.error(format!("`{parent}` is not in `{section}`, so it cannot be extended"));
-                return Err(error.suggest(parent, all.entries().map(|(name, _)| name)));
+                let others = all.entries().map(|(name, _)| name).filter(|other| *other != lineage[0].0);
+                return Err(error.remedy("write one of its names, with no expression").suggest(parent, others));
             };
             if lineage.iter().any(|(seen, _)| *seen == parent) {
                 let path: Vec<&str> = lineage.iter().rev().map(|(name, _)| *name).chain([parent]).collect();
@@ -161,9 +181,10 @@ impl Project {
                     .error(format!("`extends` goes in a circle: {}", path.join(" -> ")))
                     .remedy("remove one of them"));
             }
-            if lineage.len() >= super::limits::MAX_NESTING {
-                return Err(super::limits::exceeded(&format!("more than {} steps of `extends`", lineage.len()))
-                    .at(&extends.span));
+            if lineage.len() >= limits::MAX_NESTING {
+                return Err(
+                    limits::exceeded(&format!("more than {} steps of `extends`", lineage.len())).at(&extends.span)
+                );
             }
             lineage.insert(0, (parent, entry));
         }
@@ -186,10 +207,12 @@ impl Project {
             }
             errors.extend(self.lineage("envs", env).err());
             for (name, stack) in entry.node.entries_of("stacks") {
-                if self.declaration_of(name).is_none() {
+                if self.declaration_of(name).is_none() && errors.len() <= MAX_ERRORS {
                     let error =
                         stack.key.error(format!("env `{env}` has settings for `{name}`, which is not in `stacks`"));
-                    errors.push(error.suggest(name, self.stack_names()));
+                    let remedy = format!("declare it there, with `only: [{env}]` if it is for this env alone");
+                    let near = crate::diagnostic::nearest(name, self.stack_names());
+                    errors.push(error.remedy(remedy).suggest(name, near));
                 }
                 if let Some(misplaced) = ["extends", "only"].into_iter().find_map(|key| stack.node.entry(key)) {
                     errors.push(

@@ -1,6 +1,9 @@
 //! The settings that shape the project, and so are evaluated when it loads.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::time::Duration;
 
 use regex::Regex;
@@ -25,7 +28,7 @@ impl Protection {
 
 #[derive(Clone)]
 pub struct Retry {
-    pub patterns: Vec<Regex>,
+    pub patterns: Vec<Rc<Regex>>,
     pub attempts: u32,
     pub delay: Duration,
     pub defaults: bool,
@@ -133,7 +136,9 @@ impl Settings<'_> {
         for (value, node) in self.list("protect")? {
             match value {
                 Value::Bool(everything) => protection.everything |= everything,
-                Value::String(pattern) if pattern.contains(['.', '*']) => protection.patterns.push(pattern),
+                Value::String(pattern) if pattern.contains(['.', '*']) && !pattern.contains(", ") => {
+                    protection.patterns.push(pattern)
+                }
                 _ => {
                     let error = node
                         .span
@@ -181,10 +186,18 @@ impl Settings<'_> {
                 span.error(format!("invalid regular expression: {why}"))
                     .remedy("put `\\` before a character that should stand for itself")
             };
-            retry.patterns.push(Regex::new(&pattern).map_err(invalid)?);
+            retry.patterns.push(compiled(pattern).map_err(invalid)?);
         }
         Ok(retry)
     }
+}
+
+/// Compiles each pattern once, however many stacks inherit it.
+fn compiled(pattern: String) -> Result<Rc<Regex>, regex::Error> {
+    thread_local!(static KNOWN: RefCell<HashMap<String, Result<Rc<Regex>, regex::Error>>> = RefCell::default());
+    KNOWN.with_borrow_mut(|known| {
+        known.entry(pattern).or_insert_with_key(|pattern| Regex::new(pattern).map(Rc::new)).clone()
+    })
 }
 
 /// A time such as `30m`. A bare number is seconds.

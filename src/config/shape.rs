@@ -4,17 +4,25 @@ use serde_json::{Value as Json, json};
 
 use super::keys::{self, Key, Shape};
 use super::node::{Data, Entry, Node};
-use crate::diagnostic::{Error, nearest};
+use crate::diagnostic::{Error, MAX_ERRORS, nearest};
 
 /// Adds an error for each part of `node`, the value of the key `name`, that does not fit.
 pub fn check(node: &Node, shape: &Shape, name: &str, errors: &mut Vec<Error>) {
-    if node.is_null() || node.is_unset() {
+    if node.is_null() || node.is_unset() || errors.len() > MAX_ERRORS {
         return;
     }
     if !fits(node, shape) {
         let found = if node.is_expression() { "an expression" } else { node.to_literal().type_name() };
         let error = node.span.error(format!("{name} must be {}, not {found}", describe(shape)));
-        return errors.push(error.remedy(example(shape)));
+        return errors.push(error.remedy(match (name, node.as_text()) {
+            ("`backend`", Some(kind)) if !node.is_expression() => format!("write `backend: {{{kind}: {{...}}}}`"),
+            (_, Some(text))
+                if text.starts_with(|c: char| c.is_alphabetic()) && text.contains(':') && !text.contains(": ") =>
+            {
+                "YAML needs a space after the `:` of a key".into()
+            }
+            _ => example(shape).into(),
+        }));
     }
     match shape {
         Shape::List(item) => node.items().iter().for_each(|node| check(node, item, name, errors)),
@@ -35,7 +43,7 @@ fn check_keys(node: &Node, tables: &[&[Key]], errors: &mut Vec<Error>) {
         match tables.iter().copied().flatten().find(|key| key.name == &**name) {
             Some(key) => check(&entry.node, &key.shape, &format!("`{name}`"), errors),
             // Such keys give YAML anchors a home.
-            None if name.starts_with("x-") => {}
+            None if name.starts_with("x-") || errors.len() > MAX_ERRORS => {}
             None => errors.push(unknown_key(name, entry, tables)),
         }
     }
@@ -51,10 +59,17 @@ fn unknown_key(name: &str, entry: &Entry, tables: &[&[Key]]) -> Error {
         ("depends_on" | "dependencies" | "dependency" | "needs", _) => {
             error.remedy("order stacks with `after`, or read an output with `output()`")
         }
+        ("mock_outputs" | "mock" | "mocks", _) => {
+            error.remedy("a mock goes where it is read: output('vpc.id', mock='x')")
+        }
+        ("prevent_destroy", _) => error.remedy("write `protect: true`"),
+        ("locals" | "variables", _) => {
+            error.remedy("`vars` are for expressions, and `inputs` for the module's variables")
+        }
         ("env" | "environments", _) if nearest(name, known()).is_none() => {
             error.remedy("`envs` names the envs, and `environment` sets environment variables")
         }
-        _ => error.suggest(name, known()),
+        _ => error.remedy("docs/configuration.md lists the keys").suggest(name, known()),
     }
 }
 

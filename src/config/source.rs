@@ -36,14 +36,18 @@ impl ModuleSource {
         let is_path = || {
             let is_near_a_directory =
                 || nearest(first, files::list(root).iter().map(|path| files::name(path))).is_some();
+            let parts = text.split("//").next().unwrap_or_default().split('/').count();
+            let is_address =
+                if first.contains('.') { parts > 2 || first.ends_with(".amazonaws.com") } else { parts == 3 };
+            let has_version = version.is_some() || text.contains("?version=");
             matches!(first, "" | "." | "..")
-                || root.join(first).exists()
-                || text.split('/').count() < 3
-                || version.is_none() && is_near_a_directory()
+                || !is_address
+                || !has_version && (root.join(first).exists() || is_near_a_directory())
         };
         if !is_url && is_path() {
             return ModuleSource::Local(files::normalize(&root.join(text)));
         }
+        super::backend::mask_embedded_credentials(text);
         let address = text.strip_prefix("tfr://").map_or(text, |rest| rest.trim_start_matches('/'));
         match address.split_once("?version=").filter(|_| !is_url || text.starts_with("tfr://")) {
             Some((address, version)) => {
@@ -51,6 +55,11 @@ impl ModuleSource {
             }
             None => ModuleSource::Remote(Remote { address: address.into(), version }),
         }
+    }
+
+    pub fn is_from_registry(&self) -> bool {
+        let is_url = |address: &str| address.contains(['?', '@']) || address.contains("::") || address.contains("://");
+        matches!(self, ModuleSource::Remote(remote) if !is_url(&remote.address) && !remote.address.starts_with("github.com/"))
     }
 
     pub fn shown(&self, root: &Path) -> Option<String> {

@@ -6,9 +6,10 @@ use std::rc::Rc;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use super::backend::{self, Backend, DEFAULT_WORKSPACE};
+use super::backend::{Backend, DEFAULT_WORKSPACE};
 use super::expr::{Answer, Evaluator, OutputCall, Scope, Sight, World};
 use super::instances::Instance;
+use super::mistakes;
 use super::node::{Entry, Node};
 use super::project::{Layer, Project};
 use super::settings::{Protection, Retry, VarFile};
@@ -102,33 +103,43 @@ static DEFAULT_ENGINE: LazyLock<&str> = LazyLock::new(|| {
 
 impl Unit {
     pub(super) fn new(project: &Project, instance: Instance) -> Result<Unit> {
+        let mut unit = Unit::with_module(project, instance)?;
+        let module = unit.tree.as_ref().map(|tree| &*tree.root);
+        if let Some(module) = module.filter(|_| !unit.is_partial()) {
+            unit.check_input_names(module)?;
+        }
+        mistakes::check_environment(&unit.settings)?;
+        mistakes::check_hooks(&unit.settings)?;
+        let keys: &[&str] = if unit.external { &[] } else { &["hooks", "args"] };
+        let others =
+            ["backend", "workspace", "environment", "auth"].iter().chain(keys).filter_map(|key| unit.settings.get(key));
+        let mut survey = Survey::new(Sight::Names);
+        let mut evaluator = Evaluator::new(&unit.scope, &mut survey);
+        for node in unit.inputs(module).map(|(_, entry)| &entry.node).chain(others) {
+            evaluator.value(node)?;
+        }
+        unit.uses.extend(survey.uses);
+        Ok(unit)
+    }
+
+    /// A unit with its module and generated files, but only the edges that those make.
+    pub(super) fn with_module(project: &Project, instance: Instance) -> Result<Unit> {
         let mut unit = Unit::unsurveyed(instance)?;
         let mut survey = Survey::new(Sight::Names);
         let mut evaluator = Evaluator::new(&unit.scope, &mut survey);
         let mut sketches = BTreeMap::new();
         for (name, entry) in unit.generated() {
-            check_generated_name(name, entry)?;
+            mistakes::check_generated_name(name, entry)?;
             let rendered = evaluator.render(name, &entry.node)?;
             if module::is_configuration(name) {
                 sketches.insert(name.to_owned(), rendered.text);
             }
         }
-        unit.sketches = sketches;
+        (unit.sketches, unit.uses) = (sketches, survey.uses);
         unit.tree = match unit.read_source(project) {
             Err(_) if unit.is_partial() => None,
             tree => tree?,
         };
-        let module = unit.tree.as_ref().map(|tree| &*tree.root);
-        if let Some(module) = module.filter(|_| !unit.is_partial()) {
-            unit.check_input_names(module)?;
-        }
-        let keys: &[&str] = if unit.external { &[] } else { &["hooks", "args"] };
-        let others =
-            ["backend", "workspace", "environment", "auth"].iter().chain(keys).filter_map(|key| unit.settings.get(key));
-        for node in unit.inputs(module).map(|(_, entry)| &entry.node).chain(others) {
-            evaluator.value(node)?;
-        }
-        unit.uses = survey.uses;
         Ok(unit)
     }
 
@@ -137,6 +148,10 @@ impl Unit {
         let settings = instance.settings();
         let external = settings.flag("external")?.unwrap_or(false);
         let source = match settings.text("source")? {
+            Some(text) if text.trim().is_empty() => {
+                let span = instance.merged.get("source").map_or(&instance.span, |source| &source.span);
+                return Err(span.error("`source` is empty").remedy("give a path or a module address, or leave it out"));
+            }
             Some(text) => ModuleSource::parse(&text, settings.text("version")?, &instance.scope.root),
             None if external || instance.declared_as.is_empty() => ModuleSource::None,
             None => {
@@ -147,8 +162,12 @@ impl Unit {
                 )
             }
         };
+        if let Some(version) = instance.merged.get("version").filter(|_| !source.is_from_registry()) {
+            let error = version.span.error("`version` is for a registry source");
+            return Err(error.remedy("remove it; a git source takes `?ref=` instead"));
+        }
         if let Some(backend) = instance.merged.get("backend") {
-            check_backend(backend)?;
+            mistakes::check_backend(backend)?;
         } else if external && source == ModuleSource::None {
             return Err(instance.span.error("an external stack needs a `backend`").remedy("say where its state is"));
         }
@@ -211,7 +230,8 @@ impl Unit {
             let wrong =
                 dir.strip_prefix(existing).ok().and_then(|rest| rest.iter().next()?.to_str()).unwrap_or_default();
             let siblings = files::list(existing);
-            return Err(match crate::diagnostic::nearest(wrong, siblings.iter().map(|path| files::name(path))) {
+            let dirs = siblings.iter().filter(|path| path.is_dir()).map(|path| files::name(path));
+            return Err(match crate::diagnostic::nearest(wrong, dirs) {
                 Some(near) => error.remedy(format!("did you mean `{}`?", project.layout.shown(&existing.join(near)))),
                 None => error.remedy("create it, or set `source`; paths are relative to the project root"),
             });
@@ -297,30 +317,5 @@ impl Unit {
             Some(value) if value.has_unknown() => None,
             Some(value) => Some(value.as_text().unwrap_or_else(|| value.to_json())),
         })
-    }
-}
-
-fn check_generated_name(name: &str, entry: &Entry) -> Result<()> {
-    let is_reserved =
-        |part: &str| matches!(part, "" | "." | "..") || part.starts_with(".terraform") || part.contains(".tfstate");
-    if name.split('/').any(is_reserved) || name.contains("${{") {
-        let error = entry.key.error(format!("`{name}` cannot be generated"));
-        return Err(error.remedy("name a file inside the module, other than the engine's own, with no expression"));
-    }
-    Ok(())
-}
-
-fn check_backend(backend: &Node) -> Result<()> {
-    let kinds: Vec<(&str, &Entry)> = backend.entries().collect();
-    match kinds[..] {
-        [] => Ok(()),
-        [(kind, _)] if backend::known_types().any(|known| known == kind) => Ok(()),
-        [(kind, entry)] => {
-            Err(entry.key.error(format!("unknown backend type `{kind}`")).suggest(kind, backend::known_types()))
-        }
-        _ => Err(backend
-            .span
-            .error("`backend` has one key, its type")
-            .remedy("indent the settings under it: `backend: {s3: {bucket: ...}}`")),
     }
 }

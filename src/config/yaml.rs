@@ -14,8 +14,16 @@ use crate::diagnostic::{Error, Result, SourceFile, Span};
 const QUOTE_HINT: &str =
     "YAML needs quotes round an expression that holds `: ` or ` #`, or that stands inside `{}` or `[]`: \"${{ ... }}\"";
 
+/// A long text counts as one value for each of these, since an alias may copy it.
+const BYTES_PER_NODE: usize = 64;
+
 pub fn parse(file: &Rc<SourceFile>) -> Result<Node> {
-    let mut reader = Reader { file, parser: Parser::new_from_str(&file.text), anchors: HashMap::new(), nodes: 0 };
+    parse_counting(file, &mut 0)
+}
+
+/// `nodes` counts the values of all the files that share one limit.
+pub fn parse_counting(file: &Rc<SourceFile>, nodes: &mut usize) -> Result<Node> {
+    let mut reader = Reader { file, parser: Parser::new_from_str(&file.text), anchors: HashMap::new(), nodes };
     let mut document = None;
     loop {
         match reader.next()? {
@@ -46,7 +54,7 @@ struct Reader<'a> {
     parser: Parser<'a, StrInput<'a>>,
     anchors: HashMap<usize, Anchor>,
     /// Counts an alias as all that it stands for.
-    nodes: usize,
+    nodes: &'a mut usize,
 }
 
 impl<'a> Reader<'a> {
@@ -62,12 +70,17 @@ impl<'a> Reader<'a> {
         let at = error.marker().byte_offset().unwrap_or(0).min(self.file.text.len());
         let line = self.file.text.lines().nth(error.marker().line().saturating_sub(1)).unwrap_or_default();
         let error = Span::new(self.file, at..at).error(format!("invalid YAML: {}", error.info()));
-        if line.starts_with('\t') || line.trim_start_matches(' ').starts_with('\t') {
+        let is_conflicted = self.file.text.lines().any(|line| line.starts_with("<<<<<<< "));
+        if error.message.contains("recursion limit") {
+            limits::exceeded(&format!("nested deeper than {MAX_NESTING} levels")).at(&error.places[0])
+        } else if is_conflicted {
+            error.remedy("the file holds a merge conflict; resolve it")
+        } else if line.trim_start_matches(' ').starts_with('\t') {
             error.remedy("indent with spaces, not tabs")
         } else if line.contains("${{") {
             error.remedy(QUOTE_HINT)
         } else if line.contains('*') {
-            error.remedy("text that starts with `*` needs quotes")
+            error.remedy("an alias needs an `&anchor` above it, and text that starts with `*` needs quotes")
         } else {
             error.remedy("check the indentation, quotes and brackets on this line and the one before")
         }
@@ -75,8 +88,9 @@ impl<'a> Reader<'a> {
 
     /// Returns the node and the height of its tree.
     fn node(&mut self, event: Event<'a>, mut span: Span, depth: usize) -> Result<(Node, usize)> {
-        let before = self.nodes;
-        self.grow(1, depth, &span)?;
+        let before = *self.nodes;
+        let length = if let Event::Scalar { value, .. } = &event { value.len() } else { 0 };
+        self.grow(1 + length / BYTES_PER_NODE, depth, &span)?;
         let anchor = event.anchor_id();
         let is_string = event.tag().is_some_and(|tag| tag.is_yaml_core_schema_tag("str"));
         let tag = match event.tag().filter(|_| !is_string).map(granit_parser::Tag::original).as_deref() {
@@ -89,7 +103,8 @@ impl<'a> Reader<'a> {
         };
         let (data, height) = match event {
             Event::Alias { anchor_id, .. } => {
-                let anchor = self.anchors.get(&anchor_id).ok_or_else(|| span.error("this alias refers to itself"))?;
+                let circular = || span.error("this alias refers to itself").remedy("move it out of its anchor");
+                let anchor = self.anchors.get(&anchor_id).ok_or_else(circular)?;
                 let (node, size, height) = (anchor.node.clone(), anchor.size, anchor.height);
                 self.grow(size, depth + height, &span)?;
                 return Ok((node, height));
@@ -101,17 +116,17 @@ impl<'a> Reader<'a> {
         };
         let node = Node { span, tag, data };
         if let Some(anchor) = anchor {
-            self.anchors.insert(anchor, Anchor { node: node.clone(), size: self.nodes - before, height });
+            self.anchors.insert(anchor, Anchor { node: node.clone(), size: *self.nodes - before, height });
         }
         Ok((node, height))
     }
 
     fn grow(&mut self, nodes: usize, depth: usize, span: &Span) -> Result<()> {
-        self.nodes += nodes;
+        *self.nodes += nodes;
         if depth > MAX_NESTING {
             return Err(limits::exceeded(&format!("nested deeper than {MAX_NESTING} levels")).at(span));
         }
-        if self.nodes > MAX_NODES {
+        if *self.nodes > MAX_NODES {
             return Err(limits::exceeded(&format!("more than {MAX_NODES} values, with aliases expanded")).at(span));
         }
         Ok(())
@@ -134,7 +149,8 @@ impl<'a> Reader<'a> {
         let (mut items, mut height) = (Vec::new(), 0);
         while let Some(item) = self.child(span, depth, &mut height)? {
             if item.tag.is_some() {
-                return Err(item.span.error("`!replace` and `!unset` belong on a key's value, not on a list item"));
+                let error = item.span.error("`!replace` and `!unset` do not apply to a list's items");
+                return Err(error.remedy("put the tag after the list's key"));
             }
             items.push(item);
         }
@@ -153,7 +169,8 @@ impl<'a> Reader<'a> {
             }
         }
         for source in merged.iter().flat_map(Node::items) {
-            let source = source.as_map().ok_or_else(|| source.span.error("`<<` merges maps only"))?;
+            let misuse = || source.span.error("`<<` merges maps only").remedy("write `<<: *anchor`");
+            let source = source.as_map().ok_or_else(misuse)?;
             for (name, entry) in source {
                 entries.entry(Rc::clone(name)).or_insert_with(|| entry.clone());
             }
@@ -167,12 +184,16 @@ fn key_text(key: &Node) -> Result<Rc<str>> {
         Data::Text(text) if text.contains("${{") && !text.contains("}}") => {
             Err(key.span.error("this expression is cut short").remedy(QUOTE_HINT))
         }
+        // Pasted from a web page. YAML takes it as part of the key, which then lands in the wrong map.
+        Data::Text(_) if key.span.text().starts_with(char::is_whitespace) => {
+            Err(key.span.error("this line is indented with no-break spaces").remedy("indent with plain spaces"))
+        }
         Data::Text(text) | Data::Number(text) => Ok(Rc::clone(text)),
         Data::Null | Data::Bool(_) => Ok(key.span.text().into()),
         Data::Map(_) => {
             Err(key.span.error("YAML reads `{{ ... }}` as a map").remedy("an expression is written `${{ ... }}`"))
         }
-        _ => Err(key.span.error("a key must be text")),
+        _ => Err(key.span.error("a key must be text").remedy("put it in quotes")),
     }
 }
 

@@ -63,6 +63,9 @@ pub fn check(subcommand: &str, words: &[String]) -> Result<Vec<String>> {
             .split_once('=')
             .map(|(_, value)| value)
             .or_else(|| option.takes_value.then(|| words.next())?.map(String::as_str));
+        if option.takes_value && value.is_none_or(|value| value.is_empty() || value.starts_with('-')) {
+            return Err(Kind::Usage.error(format!("`-{name}` needs a value")).remedy(format!("write `-{name}=VALUE`")));
+        }
         checked.push(value.map_or_else(|| format!("-{name}"), |value| format!("-{name}={value}")));
     }
     Ok(checked)
@@ -80,6 +83,9 @@ fn instead(name: &str, subcommand: &str) -> String {
         }
         "target" | "replace" | "exclude" | "refresh" if subcommand == "apply" => {
             "every apply is of a saved plan, so give it to `plan`".into()
+        }
+        _ if name.contains(' ') => {
+            "write each argument as a word of its own, such as `[-parallelism=4, -concise]`".into()
         }
         _ => {
             let names = ALLOWED

@@ -79,7 +79,7 @@ impl Engine {
         rescue::sweep(layout, &self.id).map(drop)
     }
 
-    /// Formats the modules in `dirs`, or with `check` only looks. Returns the files that are or were unformatted.
+    /// Formats these directories and files, or with `check` only looks. Returns the files that are or were unformatted.
     pub async fn format(&self, dirs: &BTreeSet<PathBuf>, check: bool) -> Result<Vec<String>> {
         let root = &self.host.layout.root;
         let (mut listed, dirs) =

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{Engine, versions};
 use crate::config::Remote;
 use crate::diagnostic::{IoContext, Kind, Result};
+use crate::id::matches_stars;
 use crate::value::hcl;
 use crate::{digest, files, layout};
 
@@ -67,6 +68,22 @@ fn at_commit(address: &str, commit: &str) -> String {
     format!("{path}?{}ref={commit}", kept.map(|pair| format!("{pair}&")).collect::<String>())
 }
 
+/// Links stay links, since a repository's may lead nowhere. `.git` may hold the credentials of its address.
+fn copy_package(from: &Path, to: &Path) -> std::io::Result<()> {
+    for entry in walkdir::WalkDir::new(from).into_iter().filter_entry(|entry| entry.file_name() != ".git") {
+        let entry = entry?;
+        let target = to.join(entry.relative_path());
+        if entry.depth() == 0 || entry.file_type().is_dir() {
+            fs::create_dir(target)?;
+        } else if entry.file_type().is_symlink() {
+            std::os::unix::fs::symlink(fs::read_link(entry.path())?, target)?;
+        } else {
+            fs::copy(entry.path(), target)?;
+        }
+    }
+    Ok(())
+}
+
 impl Remote {
     /// The source without its subdirectory. Stacks that share one share a download and a pin.
     pub fn package(&self) -> Remote {
@@ -88,7 +105,12 @@ impl Remote {
 impl Fetched {
     /// The module that `source` names in this package.
     pub fn module_of(&self, source: &Remote) -> Result<Fetched> {
-        let dir = files::normalize(&self.dir.join(split_subdir(&source.address).1));
+        // An archive often holds one directory that is named after its version, which `*` stands for.
+        let step = |dir: PathBuf, part: &str| {
+            let mut found = files::list(&dir).into_iter().filter(|path| matches_stars(part, files::name(path)));
+            found.next().filter(|_| found.next().is_none()).unwrap_or_else(|| dir.join(part))
+        };
+        let dir = files::normalize(&split_subdir(&source.address).1.split('/').fold(self.dir.clone(), step));
         if !dir.starts_with(&self.root)
             || !files::list(&dir).iter().any(|path| crate::module::is_configuration(files::name(path)))
         {
@@ -143,10 +165,7 @@ impl Engine {
         }
         if cached(&revision).is_none() {
             let stage = tempfile::tempdir_in(&cache).cannot("create a directory in", &cache)?;
-            files::remove(
-                &root.join(".git").canonicalize().ok().filter(|git| git.starts_with(&*scratch)).unwrap_or_default(),
-            )?;
-            files::copy_dir(&root, &stage.path().join("package")).cannot("copy", &root)?;
+            copy_package(&root, &stage.path().join("package")).cannot("copy", &root)?;
             files::write_private(
                 &stage.path().join("subdirectory"),
                 files::relative(&scratch.join(&record.dir), &root),

@@ -118,8 +118,11 @@ impl Module {
                 _ => true,
             }
         };
-        let mut loaded: Vec<&str> =
-            names.iter().copied().filter(|name| is_configuration(name) && is_loaded(name)).collect();
+        let mut loaded: Vec<&str> = names
+            .iter()
+            .copied()
+            .filter(|name| is_configuration(name) && !name.contains('/') && is_loaded(name))
+            .collect();
         loaded.sort_by_key(|name| is_override(name));
 
         for name in loaded {

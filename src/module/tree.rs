@@ -8,8 +8,9 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::{Dialect, Module};
-use crate::files;
+use super::{Dialect, Module, is_configuration, is_override};
+use crate::diagnostic::SourceFile;
+use crate::{digest, files};
 
 /// Version constraints by full provider address.
 pub type Requirements = BTreeMap<String, BTreeSet<String>>;
@@ -18,6 +19,8 @@ pub type Requirements = BTreeMap<String, BTreeSet<String>>;
 pub struct Library {
     root: PathBuf,
     modules: RefCell<HashMap<(PathBuf, Dialect), Rc<Module>>>,
+    /// The same, by the digest of the files that were generated into them.
+    generated: RefCell<HashMap<(PathBuf, Dialect, String), Rc<Module>>>,
 }
 
 #[derive(Clone)]
@@ -28,7 +31,7 @@ pub struct Tree {
 
 impl Library {
     pub fn new(root: &Path) -> Library {
-        Library { root: root.to_owned(), modules: RefCell::default() }
+        Library { root: root.to_owned(), modules: RefCell::default(), generated: RefCell::default() }
     }
 
     fn module(&self, dir: &Path, dialect: Dialect) -> Rc<Module> {
@@ -37,12 +40,34 @@ impl Library {
         Rc::clone(modules.entry((dir.to_owned(), dialect)).or_insert_with(read))
     }
 
-    pub fn tree(&self, dir: &Path, dialect: Dialect, generated: &BTreeMap<String, String>) -> Tree {
-        let root = if generated.is_empty() {
-            self.module(dir, dialect)
-        } else {
-            Rc::new(Module::read(dir, dialect, &self.root, generated))
+    /// Parses only the generated files, unless they take the place of others or their order matters.
+    fn with_generated(&self, dir: &Path, dialect: Dialect, generated: &BTreeMap<String, String>) -> Rc<Module> {
+        let read = || {
+            let plain = self.module(dir, dialect);
+            let stem = |path: &str| path.rsplit('/').next().unwrap_or(path).split('.').next().map(str::to_owned);
+            let is_added = |name: &String| {
+                let meets = |file: &Rc<SourceFile>| {
+                    is_override(files::name(file.name.as_ref())) || stem(&file.name) == stem(name)
+                };
+                name.ends_with(".tf") && !name.contains('/') && !is_override(name) && !plain.files.iter().any(meets)
+            };
+            if !generated.keys().all(|name| is_added(name) && is_configuration(name)) {
+                return Rc::new(Module::read(dir, dialect, &self.root, generated));
+            }
+            let mut module = Module::clone(&plain);
+            for (name, text) in generated {
+                let name = files::relative(&dir.join(name), &self.root);
+                module.add_file(Rc::new(SourceFile { name, text: text.clone() }), false);
+            }
+            Rc::new(module)
         };
+        let key = (dir.to_owned(), dialect, digest::of_parts(generated.iter().flat_map(|(name, text)| [name, text])));
+        Rc::clone(self.generated.borrow_mut().entry(key).or_insert_with(read))
+    }
+
+    pub fn tree(&self, dir: &Path, dialect: Dialect, generated: &BTreeMap<String, String>) -> Tree {
+        let root =
+            if generated.is_empty() { self.module(dir, dialect) } else { self.with_generated(dir, dialect, generated) };
         let mut children: Vec<Rc<Module>> = Vec::new();
         let mut callers = vec![Rc::clone(&root)];
         while let Some(caller) = callers.pop() {

@@ -1,6 +1,6 @@
 //! Runs `auth` commands, and again when their credentials are about to expire.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, SystemTime};
 
 use super::Session;
@@ -24,7 +24,7 @@ const AWS_NAMES: [(&str, &str); 3] = [
 ];
 
 struct Grant {
-    variables: Vec<(String, Option<String>)>,
+    variables: BTreeMap<String, Option<String>>,
     renew_at: Option<SystemTime>,
 }
 
@@ -57,10 +57,11 @@ impl Session {
         // After a stop the old credentials must do, to save state with.
         if grants.get(&key).is_none_or(|grant| is_due(grant) && self.host.processes.stop_reason().is_none()) {
             let printed = self.run_helper(argv, &engine.environment, &engine.log, unit).await;
-            grants.insert(
-                key.clone(),
-                printed.and_then(|printed| grant(&printed, argv)).map_err(|error| error.during("`auth`")),
-            );
+            let placed = |error: Error| match unit.settings.get("auth") {
+                Some(node) if error.kind != Kind::Interrupted => error.during("`auth`").at(&node.span),
+                _ => error,
+            };
+            grants.insert(key.clone(), printed.and_then(|printed| grant(&printed, argv)).map_err(placed));
         }
         for (name, value) in &grants[&key].as_ref().map_err(Error::clone)?.variables {
             engine.environment.set(name, value.clone());
@@ -103,12 +104,20 @@ fn grant(printed: &str, argv: &[String]) -> Result<Grant> {
     object.retain(|name, _| !EXPIRY_KEYS.contains(&name.as_str()) && name != "Version");
     let variable = |(name, value): (String, Value)| {
         secret::register(&value);
+        if !crate::config::is_variable_name(&name) {
+            return Err(invalid("gave a key that cannot name an environment variable"));
+        }
         let name = AWS_NAMES.iter().find(|(theirs, _)| *theirs == name).map_or(name, |(_, ours)| (*ours).to_owned());
         let text = (value != Value::Null)
             .then(|| value.as_text().ok_or_else(|| invalid(&format!("gave `{name}` a value that is not text"))));
         Ok((name, text.transpose()?))
     };
-    Ok(Grant { variables: object.into_iter().map(variable).collect::<Result<_>>()?, renew_at })
+    let mut variables: BTreeMap<_, _> = object.into_iter().map(variable).collect::<Result<_>>()?;
+    // A token that orch inherited belongs to other keys.
+    if variables.contains_key("AWS_ACCESS_KEY_ID") {
+        variables.entry("AWS_SESSION_TOKEN".into()).or_default();
+    }
+    Ok(Grant { variables, renew_at })
 }
 
 fn expiry(object: &Map) -> Result<Option<SystemTime>, ()> {

@@ -56,7 +56,16 @@ impl Session {
             .await?;
         }
         for (bucket, place) in missing {
-            self.create_bucket(&place).await.map_err(|error| error.during(format!("cannot create `{bucket}`")))?;
+            if let Err(error) = self.create_bucket(&place).await {
+                // The next `bootstrap` would leave it as it is.
+                let exists = async { self.reader(&place).await?.urgently().read().await }.await.is_ok();
+                return Err(if exists {
+                    let remedy = "delete the empty bucket and run this again, or set its versioning, encryption and public access block yourself";
+                    error.during(format!("`{bucket}` exists, but may lack its safeguards")).remedy(remedy)
+                } else {
+                    error.during(format!("cannot create `{bucket}`"))
+                });
+            }
             said.push(format!("Created the bucket `{bucket}`: versioned, encrypted and private."));
         }
         Ok(said)

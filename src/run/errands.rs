@@ -207,15 +207,16 @@ impl Session {
         Ok(Built { dir, engine: place.site.engine.binary.name() })
     }
 
-    /// Formats the project's own modules. Returns the files that are, or were, unformatted.
+    /// Formats the project's own modules and `.tfvars` files. Returns the files that are, or were, unformatted.
     pub async fn format(&self, check: bool) -> Result<Vec<String>> {
         let local = self.targets.iter().filter_map(|&stack| Some((stack, self.unit(stack).tree.as_ref()?)));
         let Some((first, _)) = local.clone().next() else { return Ok(Vec::new()) };
         let dirs = local.flat_map(|(_, tree)| tree.modules()).map(|module| module.dir.clone());
-        self.site(first)
-            .await?
-            .engine
-            .format(&dirs.filter(|dir| dir.starts_with(&self.layout().root) && dir.is_dir()).collect(), check)
-            .await
+        let dirs = dirs.flat_map(|dir| [dir.join("tests"), dir]);
+        let var_files =
+            self.targets.iter().flat_map(|&stack| &self.unit(stack).var_files).map(|file| file.path.clone());
+        let paths = dirs.chain(var_files.filter(|path| files::name(path).ends_with(".tfvars")));
+        let paths = paths.filter(|path| path.starts_with(&self.layout().root) && path.exists()).collect();
+        self.site(first).await?.engine.format(&paths, check).await
     }
 }

@@ -5,6 +5,7 @@ use serde::Serialize;
 use super::Session;
 use super::driver::Pass;
 use super::values::Mocks;
+use crate::config::expr::Evaluator;
 use crate::config::{self, Node, Unit};
 use crate::diagnostic::{Kind, Result};
 use crate::module::Module;
@@ -34,8 +35,11 @@ pub struct Setter {
     pub merged: bool,
 }
 
-const SETTINGS: [&str; 14] = [
+const SETTINGS: [&str; 17] = [
     "source",
+    "version",
+    "after",
+    "hooks",
     "engine",
     "backend",
     "workspace",
@@ -55,9 +59,21 @@ fn setter(layer: &str, written: String) -> Setter {
     Setter { layer: layer.into(), file: None, line: None, written: secret::mask(&written), merged: false }
 }
 
+/// A map as written. A layer that was overridden may hold credentials that the mask has never seen.
+fn without_credentials(name: &str, node: &Node) -> Value {
+    match node.as_text() {
+        Some(text) if text.contains("${{") => node.to_literal(),
+        Some(_) if secret::names_credential(name) => secret::MASK.into(),
+        None if node.as_map().is_some() => Value::Map(
+            node.entries().map(|(key, entry)| (key.to_owned(), without_credentials(key, &entry.node))).collect(),
+        ),
+        _ => node.to_literal(),
+    }
+}
+
 /// The layers that set `name` under `section`, or at their top if that is `None`.
 fn layers_setting(unit: &Unit, section: Option<&str>, name: &str) -> Vec<Setter> {
-    let appends = section.is_none() && matches!(name, "protect" | "var_files");
+    let appends = section.is_none() && matches!(name, "protect" | "var_files" | "hooks");
     let (mut setters, mut is_open) = (Vec::new(), true);
     for layer in unit.layers.iter().rev() {
         let map = section.map_or(Some(&layer.node), |section| layer.node.get(section));
@@ -66,7 +82,7 @@ fn layers_setting(unit: &Unit, section: Option<&str>, name: &str) -> Vec<Setter>
             let written = if entry.node.is_unset() {
                 "!unset".into()
             } else {
-                entry.node.as_text().map_or_else(|| entry.node.to_literal().to_json(), str::to_owned)
+                entry.node.as_text().map_or_else(|| worded(Ok(without_credentials(name, &entry.node))), str::to_owned)
             };
             let merged = is_open && is_map && !setters.is_empty();
             setters.push(Setter {
@@ -82,10 +98,31 @@ fn layers_setting(unit: &Unit, section: Option<&str>, name: &str) -> Vec<Setter>
     setters
 }
 
+/// A value with the mask in place of each part that is made from a secret, however short.
+fn censored(evaluator: &mut Evaluator, node: &Node) -> Result<Value> {
+    if node.as_map().is_some() {
+        let entries = node.entries().map(|(key, entry)| Ok((key.to_owned(), censored(evaluator, &entry.node)?)));
+        return entries.collect::<Result<_>>().map(Value::Map);
+    }
+    let (value, trace) = evaluator.traced(|evaluator| evaluator.value(node))?;
+    Ok(if trace.secret { secret::MASK.into() } else { value })
+}
+
 fn worded(value: Result<Value>) -> String {
+    fn shown(value: &Value) -> String {
+        match value {
+            Value::Unknown(_) => "(not known yet)".into(),
+            Value::String(text) if text == secret::MASK => text.clone(),
+            Value::List(items) => format!("[{}]", items.iter().map(shown).collect::<Vec<_>>().join(", ")),
+            Value::Map(map) => {
+                let entries = map.iter().map(|(key, item)| format!("{}: {}", shown(&key.as_str().into()), shown(item)));
+                format!("{{{}}}", entries.collect::<Vec<_>>().join(", "))
+            }
+            scalar => scalar.to_json(),
+        }
+    }
     match value {
-        Ok(value) if value.has_unknown() => "(not known yet)".into(),
-        Ok(value) => secret::mask(&value.to_json()),
+        Ok(value) => secret::mask(&shown(&value)),
         Err(error) => secret::mask(&format!("(not known: {})", error.message)),
     }
 }
@@ -97,8 +134,11 @@ impl Session {
             Some(tree) => Some(std::rc::Rc::clone(&tree.root)),
             None => self.site(stack).await?.code().ok().map(|code| std::rc::Rc::clone(&code.tree.root)),
         };
-        // Credentials that are written into the backend become known to the mask.
+        // Credentials in the backend and the environment become known to the mask.
         let _ = self.placement(&self.offline_pass(), stack).await;
+        if only.is_none_or(|only| matches!(only, "backend" | "environment")) {
+            let _ = self.placement(&pass, stack).await;
+        }
         let mut explanations = Vec::new();
         for (module, name) in module.iter().flat_map(|module| module.variables.keys().map(move |name| (module, name))) {
             if only.is_none_or(|only| only == name) && !name.starts_with("orch_secret_") {
@@ -110,11 +150,10 @@ impl Session {
         for (section, name, node) in vars.chain(settings) {
             if only.is_none_or(|only| explanations.is_empty() && only.trim_start_matches("vars.") == name) {
                 // A var that nothing uses must not run its command.
-                let pass = if only.is_some() || section.is_none() { &pass } else { &self.offline_pass() };
-                let value = self
-                    .evaluate(pass, unit, Mocks::Withheld, |evaluator| evaluator.value(node))
-                    .await
-                    .map(|(value, _)| value);
+                let is_needed = only.is_some() || section.is_none() && name != "hooks";
+                let pass = if is_needed { &pass } else { &self.offline_pass() };
+                let value = self.evaluate(pass, unit, Mocks::Withheld, |evaluator| censored(evaluator, node)).await;
+                let value = value.map(|(value, _)| value);
                 let (value, setters) = (worded(value), layers_setting(unit, section, name));
                 explanations.push(Explanation {
                     section: section.unwrap_or("settings"),
@@ -138,7 +177,9 @@ impl Session {
         let evaluating = self.evaluate(pass, unit, Mocks::Withheld, |evaluator| {
             Draft::evaluate(evaluator, unit, module, &overrides, |wanted| wanted == name)
         });
-        let mut value = evaluating.await.map(|(mut draft, _)| draft.values.remove(name)).transpose();
+        let draft = evaluating.await.map(|(draft, _)| draft);
+        let is_secret = draft.as_ref().is_ok_and(|draft| draft.secret_variables.contains(name));
+        let mut value = draft.map(|mut draft| draft.values.remove(name)).transpose();
         let mut setters: Vec<Setter> =
             overrides.0.get(name).map(|text| setter("--input", text.clone())).into_iter().collect();
         setters.extend(layers_setting(unit, Some("inputs"), name));
@@ -161,8 +202,15 @@ impl Session {
                 value = value.or(Some(Ok(set)));
             }
         }
-        if let Ok(text) = std::env::var(format!("TF_VAR_{name}")) {
-            setters.push(setter(&format!("TF_VAR_{name}"), text.clone()));
+        let from_environment = format!("TF_VAR_{name}");
+        if let Some(node) = unit.settings.get("environment").and_then(|all| all.get(&from_environment)) {
+            setters.extend(layers_setting(unit, Some("environment"), &from_environment));
+            if value.is_none() {
+                let evaluating = self.evaluate(pass, unit, Mocks::Withheld, |evaluator| censored(evaluator, node));
+                value = Some(evaluating.await.map(|(value, _)| value));
+            }
+        } else if let Ok(text) = std::env::var(&from_environment) {
+            setters.push(setter(&from_environment, text.clone()));
             value = value.or(Some(Ok(text.into())));
         }
         if let Some(default) = &variable.default {
@@ -175,11 +223,11 @@ impl Session {
             value = value.or(Some(Ok(default.clone())));
         }
         let mut value = value.map_or_else(|| "(no value)".into(), worded);
-        if variable.sensitive || variable.ephemeral {
+        if is_secret || variable.sensitive || variable.ephemeral {
             value = secret::MASK.into();
             setters
                 .iter_mut()
-                .filter(|setter| !setter.written.contains("${{"))
+                .filter(|setter| !setter.written.contains("${{") && setter.written != "!unset")
                 .for_each(|setter| setter.written = secret::MASK.into());
         }
         Explanation { section: "inputs", name: name.into(), value, setters }

@@ -1,6 +1,9 @@
 //! Runs a stack's hooks.
 
 use std::process::Command;
+use std::sync::LazyLock;
+
+use regex::Regex;
 
 use super::job::Job;
 use super::values::Mocks;
@@ -10,6 +13,7 @@ use crate::diagnostic::{Error, Kind, Result};
 use crate::engine::{Goal, Plan};
 use crate::process::{self, Role};
 use crate::resolve;
+use crate::value::Value;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Hook {
@@ -61,33 +65,61 @@ fn script(evaluator: &mut Evaluator, text: &str, node: &Node) -> Result<Option<I
             continue;
         }
         let name = format!("ORCH_VALUE_{}", variables.len() + 1);
-        script += &match open_quote(&script) {
-            Some('"') => format!("${{{name}}}"),
-            Some(_) => format!("'\"${{{name}}}\"'"),
-            None => format!("\"${{{name}}}\""),
+        script += &match quoting(&script) {
+            Quoting::Double => format!("${{{name}}}"),
+            Quoting::Single => format!("'\"${{{name}}}\"'"),
+            Quoting::Bare => format!("\"${{{name}}}\""),
+            Quoting::Verbatim => {
+                let error = node.span.error("an expression cannot stand in a here-document whose delimiter is quoted");
+                return Err(error.remedy("take the quotes off the delimiter"));
+            }
         };
         variables.push((name, value));
     }
     Ok(Some(Invocation { argv: vec!["sh".into(), "-c".into(), script], variables }))
 }
 
-/// The quote that is open at the end of a shell script.
-fn open_quote(script: &str) -> Option<char> {
+/// How the shell reads what comes next.
+enum Quoting {
+    Bare,
+    Single,
+    /// Between double quotes, or in a here-document that expands variables.
+    Double,
+    /// In a here-document that does not.
+    Verbatim,
+}
+
+fn quoting(script: &str) -> Quoting {
+    static HERE_DOCUMENT: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#"^<-?\s*(?<quote>['"\\]?)(?<end>[A-Za-z_]\w*)[^\n]*\n"#).unwrap());
     let (mut open, mut characters, mut previous) = (Vec::new(), script.chars(), ' ');
     while let Some(c) = characters.next() {
         match (open.last(), c) {
-            (Some('\''), '\'') | (Some('"'), '"') | (Some('('), ')') => drop(open.pop()),
+            (Some('\''), '\'') | (Some('"'), '"') | (Some('('), ')') | (Some('`'), '`') => drop(open.pop()),
             (Some('\''), _) => {}
             (_, '\\') => drop(characters.next()),
             (Some('"'), '(') if previous == '$' => open.push(c),
+            (_, '`') => open.push(c),
             (Some('"'), _) => {}
             (_, '#') if previous.is_whitespace() => drop(characters.find(|c| *c == '\n')),
+            (_, '<') if let Some(start) = HERE_DOCUMENT.captures(characters.as_str()) => {
+                let body = &characters.as_str()[start[0].len()..];
+                let mut lines = body.split_inclusive('\n');
+                if !lines.any(|line| line.trim() == &start["end"]) {
+                    return if start["quote"].is_empty() { Quoting::Double } else { Quoting::Verbatim };
+                }
+                characters = body[body.len() - lines.map(str::len).sum::<usize>()..].chars();
+            }
             (_, '\'' | '"' | '(') => open.push(c),
             _ => {}
         }
         previous = c;
     }
-    open.pop().filter(|quote| *quote != '(')
+    match open.pop() {
+        Some('\'') => Quoting::Single,
+        Some('"') => Quoting::Double,
+        _ => Quoting::Bare,
+    }
 }
 
 impl Job<'_> {
@@ -118,12 +150,7 @@ impl Job<'_> {
     async fn run_hooks_with(&self, hook: Hook, facts: &[(&str, String)]) -> Result<()> {
         let is_for_plan = matches!(hook, Hook::BeforePlan | Hook::AfterPlan);
         for node in self.hook_nodes(hook) {
-            let invocation = |evaluator: &mut Evaluator| match node.as_text() {
-                Some(text) => script(evaluator, text, node),
-                None => {
-                    Ok(self.session.argv(evaluator, node)?.map(|argv| Invocation { argv, ..Invocation::default() }))
-                }
-            };
+            let invocation = |evaluator: &mut Evaluator| self.invocation(evaluator, node);
             let mocks = if is_for_plan { Mocks::Allowed } else { Mocks::Withheld };
             let (invocation, reads) = self.session.evaluate(self.pass, &self.site.unit, mocks, invocation).await?;
             if !is_for_plan {
@@ -143,6 +170,24 @@ impl Job<'_> {
             }
         }
         Ok(())
+    }
+
+    /// `None` while a value is unknown.
+    fn invocation(&self, evaluator: &mut Evaluator, node: &Node) -> Result<Option<Invocation>> {
+        let words = |argv| Invocation { argv, ..Invocation::default() };
+        let is_whole = |text: &str| node.is_expression() && text.matches("${{").count() == 1;
+        match node.as_text() {
+            Some(text) if !is_whole(text) => script(evaluator, text, node),
+            Some(_) => match evaluator.traced(|evaluator| evaluator.value(node))? {
+                (Value::String(_), trace) if trace.secret || trace.volatile || !trace.reads.is_empty() => {
+                    let error = node.span.error("the shell would run text that comes from outside the project");
+                    Err(error.remedy("write the command out round the expression, or give a list of words"))
+                }
+                (Value::String(script), _) => Ok(Some(words(vec!["sh".into(), "-c".into(), script]))),
+                _ => Ok(self.session.argv(evaluator, node)?.map(words)),
+            },
+            None => Ok(self.session.argv(evaluator, node)?.map(words)),
+        }
     }
 
     async fn run_hook(&self, hook: Hook, invocation: Invocation, facts: &[(&str, String)]) -> Result<()> {
@@ -186,8 +231,14 @@ impl Job<'_> {
         let ending = if finished.timed_out { "out of time".into() } else { finished.status.to_string() };
         let said = finished.stdout.text() + &finished.stderr.text();
         let lines: Vec<&str> = said.lines().collect();
+        let remedy = match hook {
+            _ if finished.timed_out => "raise `timeout` if it needs longer",
+            Hook::AfterUp | Hook::AfterDown => "the changes were applied; mend the hook, and run its command yourself",
+            _ => "mend what it reports, then run this again",
+        };
         Err(Kind::Hook
             .error(format!("a `{}` hook failed ({ending})", hook.key()))
+            .remedy(remedy)
             .detail(lines[lines.len().saturating_sub(40)..].join("\n")))
     }
 }

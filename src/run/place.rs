@@ -100,11 +100,13 @@ impl Session {
             }
             ModuleSource::Remote(source) => {
                 let package = source.package();
-                let fetched = self
-                    .packages
-                    .get(package.clone(), self.fetch_package(&unit, &engine, &package))
-                    .await?
-                    .module_of(source)?;
+                let fetched = self.packages.get(package.clone(), self.fetch_package(&unit, &engine, &package)).await;
+                let fetched = fetched.and_then(|fetched| fetched.module_of(source)).map_err(|error| {
+                    match unit.settings.get("source") {
+                        Some(node) if error.kind == Kind::Source => error.at(&node.span),
+                        _ => error,
+                    }
+                })?;
                 let tree = library.tree(&fetched.dir, engine.binary.dialect(), &unit.sketches);
                 unit.check_input_names(&tree.root)?;
                 revision = Some((package, fetched.revision));
@@ -354,12 +356,6 @@ fn environment_of(evaluator: &mut Evaluator, unit: &Unit) -> Result<Option<Envir
     for (name, entry) in unit.settings.entries_of("environment") {
         let value = evaluator.value(&entry.node)?;
         is_known &= !value.has_unknown();
-        if name.is_empty() || name.contains(['=', '\0']) {
-            return Err(entry
-                .key
-                .error(format!("`{name}` cannot name an environment variable"))
-                .remedy("write `NAME: value`"));
-        }
         if crate::secret::names_credential(name) && !name.ends_with("FILE") {
             crate::secret::register(&value);
         }

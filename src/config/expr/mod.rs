@@ -17,7 +17,7 @@ use std::rc::Rc;
 
 pub use self::text::Piece;
 use super::files::Source;
-use super::limits::{self, MAX_EXPRESSION_BYTES, MAX_EXPRESSION_DEPTH, MAX_WORK, STEP_WORK};
+use super::limits::{self, MAX_EXPRESSION_BYTES, MAX_EXPRESSION_DEPTH, MAX_WORK, Meter, STEP_WORK};
 use super::node::{Data, Node, Tag};
 use crate::diagnostic::{Kind, Result, Span};
 use crate::digest::Hasher;
@@ -33,6 +33,7 @@ pub struct Scope {
     pub each: Option<Value>,
     pub root: PathBuf,
     pub files: Rc<dyn Source>,
+    pub meter: Rc<Meter>,
 }
 
 /// How much an evaluation may look at.
@@ -141,6 +142,7 @@ impl<'a> Evaluator<'a> {
         let evaluated = split(text, span)?.into_iter().map(|piece| {
             let text = match piece {
                 Piece::Literal(literal) => {
+                    self.spend(literal.len()).map_err(|error| error.at(span))?;
                     self.take_in(&literal.into());
                     Some(literal.to_owned())
                 }
@@ -172,6 +174,7 @@ impl<'a> Evaluator<'a> {
             );
         }
         let span = span.narrowed_to(source);
+        self.spend(source.len() * 8).map_err(|error| error.at(&span))?;
         let tree = minijinja::machinery::parse_expr(source).map_err(|error| jinja::syntax_error(&error).at(&span))?;
         self.take_in(&source.into());
         self.eval(&tree, walk::Code { source, span: &span })
@@ -256,6 +259,7 @@ impl<'a> Evaluator<'a> {
 
     fn spend(&mut self, work: usize) -> Result<()> {
         self.work = self.work.saturating_add(work.max(STEP_WORK));
+        self.scope.meter.spend(work.max(STEP_WORK));
         if self.work > MAX_WORK {
             return Err(limits::exceeded("one stack's expressions take too many steps, or make too much data"));
         }

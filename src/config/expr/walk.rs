@@ -3,8 +3,8 @@
 use minijinja::machinery::ast::{self, BinOpKind, CallArg, CompareOpKind, Expr, UnaryOpKind};
 
 use super::{Evaluator, as_text, jinja};
-use crate::config::node::Node;
-use crate::diagnostic::{Error, Kind, Result, Span};
+use crate::config::node::{Data, Node};
+use crate::diagnostic::{Error, Kind, Result, Span, nearest};
 use crate::value::{Map, Unknown, Value};
 
 /// The text that a tree was parsed from, and where that stands in a file.
@@ -39,6 +39,8 @@ enum Found<'a> {
     Var(&'a Node),
     /// An error, unless `default` or `is defined` is asking.
     Undefined(Error),
+    /// The same for a key that a var lacks. Finding the nearest spelling takes time, so that waits.
+    Absent(&'a Node, String),
 }
 
 #[derive(Default)]
@@ -70,7 +72,10 @@ impl<'a> Evaluator<'a> {
 
     fn step(&mut self, expr: &Expr, code: Code) -> Result<Value> {
         match expr {
-            Expr::Var(_) | Expr::GetAttr(_) | Expr::GetItem(_) => self.defined(expr, code)?,
+            Expr::Var(_) | Expr::GetAttr(_) | Expr::GetItem(_) => match self.find(expr, code)? {
+                Found::Absent(map, key) => Err(no_key(&key, map.entries().map(|(key, _)| key), code)),
+                found => self.taken(found, code)?,
+            },
             Expr::Const(constant) => match Value::from_json(code.text(expr)) {
                 Ok(Value::Number(exact)) if constant.value.is_number() && exact.len() > 15 => Ok(Value::Number(exact)),
                 _ => jinja::import(&constant.value),
@@ -107,10 +112,16 @@ impl<'a> Evaluator<'a> {
 
     /// The inner error says that the expression is undefined.
     pub(super) fn defined(&mut self, expr: &Expr, code: Code) -> Result<Result<Value>> {
-        Ok(match self.find(expr, code)? {
+        let found = self.find(expr, code)?;
+        self.taken(found, code)
+    }
+
+    fn taken(&mut self, found: Found, code: Code) -> Result<Result<Value>> {
+        Ok(match found {
             Found::Value(value) => Ok(value),
             Found::Var(node) => Ok(self.var(node)?),
             Found::Undefined(error) => Err(error),
+            Found::Absent(_, key) => Err(no_key(&key, std::iter::empty(), code)),
         })
     }
 
@@ -126,8 +137,12 @@ impl<'a> Evaluator<'a> {
         self.depth -= 1;
         let owner = match (found?, key.as_text()) {
             (Found::Var(node), Some(key)) if node.as_map().is_some() => {
-                let missing = || Found::Undefined(no_key(&key, node.entries().map(|(key, _)| key), code));
-                return Ok(node.entry(&key).map_or_else(missing, |entry| Found::Var(&entry.node)));
+                return Ok(node.entry(&key).map_or(Found::Absent(node, key), |entry| Found::Var(&entry.node)));
+            }
+            (Found::Var(Node { data: Data::List(items), .. }), Some(key))
+                if let Some(item) = key.parse().ok().and_then(|index: usize| items.get(index)) =>
+            {
+                return Ok(Found::Var(item));
             }
             (Found::Var(node), _) => self.var(node)?,
             (Found::Value(value), _) => value,
@@ -311,6 +326,6 @@ fn no_key<'k>(key: &str, keys: impl Iterator<Item = &'k str>, code: Code) -> Err
         Some(hyphenated) => {
             error.remedy(format!("`-` subtracts; write `['{hyphenated}']` in place of `.{hyphenated}`"))
         }
-        None => error.remedy("set it, or fall back with `| default(...)`").suggest(key, keys),
+        None => error.remedy("set it, or fall back with `| default(...)`").suggest(key, nearest(key, keys.into_iter())),
     }
 }
