@@ -122,12 +122,12 @@ impl Engine {
             Err(_) if line.starts_with("{\"@") => {}
             Err(_) => self.log.line(line, false),
         };
-        rescue::mark(&self.host.layout, &self.id, &work.dir)?;
-        let finished = self.run_in(work, command, Some(&mut follow)).await;
+        let seat = self.seat(work, &work.dir).await?;
+rescue::mark(&self.host.layout, &self.id, &work.dir)?; let finished = seat.run(command, Some(&mut follow)).await;
         rescue::sweep(&self.host.layout, &self.id)?;
         let finished = finished?;
         let said = diagnostics + &finished.stderr.text();
         self.log.line(&said, false);
-        if finished.status.success() { Ok(reported) } else { Err(self.failure_in(work, "apply", &finished, &said)) }
+        if finished.status.success() { Ok(reported) } else { Err(seat.failure("apply", &finished, &said)) }
     }
 }

@@ -69,6 +69,12 @@ impl Workdir {
 
 impl Engine {
     pub async fn init(&self, work: &Workdir, setup: &Setup<'_>) -> Result<()> {
+        self.install(work, setup).await?;
+        work.attachable.replace(self.attachable(work, setup.code));
+        Ok(())
+    }
+
+    async fn install(&self, work: &Workdir, setup: &Setup<'_>) -> Result<()> {
         let key = self.init_key(work, setup);
         let before: Stamp = files::read_cached(&work.stamp_path()).unwrap_or_default();
         let is_in_place = work.dir.join(LOCK_FILE).exists()

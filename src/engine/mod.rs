@@ -2,6 +2,7 @@
 
 mod apply;
 pub mod arguments;
+mod attach;
 mod backend_block;
 mod binary;
 pub mod causes;
@@ -54,13 +55,14 @@ pub struct Host {
     pub layout: Layout,
     pub processes: Processes,
     pub lock_timeout: Duration,
+    attaches_providers: bool,
     binaries: Memo<String, Rc<Binary>>,
     store: store::Session,
 }
 
 impl Host {
-    pub fn new(layout: Layout, processes: Processes, lock_timeout: Duration) -> Rc<Host> {
-        Rc::new(Host { layout, processes, lock_timeout, binaries: Memo::default(), store: store::Session::default() })
+    pub fn new(layout: Layout, processes: Processes, lock_timeout: Duration, attaches_providers: bool) -> Rc<Host> {
+        Rc::new(Host { layout, processes, lock_timeout, attaches_providers, binaries: Memo::default(), store: store::Session::default() })
     }
 }
 

@@ -16,6 +16,7 @@ use crate::process::{Finished, Temporary};
 use crate::resolve::Inputs;
 use crate::secret::Output;
 use crate::value::{Map, Value};
+use super::attach::Seat;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Goal {
@@ -191,10 +192,11 @@ impl Engine {
                 self.log.status(progress(line));
             }
         };
-        let finished = self.run_in(work, command, Some(&mut show_progress)).await?;
+        let seat = self.seat(work, dir).await?;
+let finished = seat.run(command, Some(&mut show_progress)).await?;
 
         // Reading the plan makes its secrets known, so it comes before any of the engine's text is logged.
-        let plan = self.read_plan(work, dir, &path, request, &finished).await;
+        let plan = self.read_plan(&seat, dir, &path, request, &finished).await;
         for piece in finished.stdout.pieces().chain(finished.stderr.pieces()) {
             self.log.line(
                 &unrewrite(&piece.lines().filter(|line| !is_progress(line)).collect::<Vec<_>>().join("\n")),
@@ -202,16 +204,14 @@ impl Engine {
             );
         }
         if !has_succeeded(&finished) {
-            let error = self.failure_in(work, "plan", &finished, &unrewrite(&finished.stderr.text()));
+            let error = seat.failure("plan", &finished, &unrewrite(&finished.stderr.text()));
             return Ok(Verdict::Failed(error, plan.unwrap_or_default()));
         }
         let inputs = request.inputs.digest().filter(|_| preview.is_none()).map(str::to_owned);
         Ok(Verdict::Planned(Plan { file: inputs.map(|inputs| PlanFile { path, inputs }), ..plan? }))
     }
 
-    async fn read_plan(
-        &self,
-        work: &Workdir,
+    async fn read_plan(&self, seat: &Seat<'_>,
         dir: &Path,
         path: &Path,
         request: Request<'_>,
@@ -238,7 +238,7 @@ impl Engine {
             plan.outputs = module.outputs.keys().map(as_stored).collect();
             return Ok(plan);
         }
-        let (document, json) = self.describe(work, dir, path, request.keep_json).await?;
+        let (document, json) = self.describe(seat, dir, path, request.keep_json).await?;
         plan.outputs = document.outputs();
         for (name, output) in &mut plan.outputs {
             let declared = module.outputs.get(name);
@@ -257,21 +257,19 @@ impl Engine {
         Ok(Plan { changes: document.resource_changes, drift: document.resource_drift, text, json, ..plan })
     }
 
-    pub(super) async fn describe(
-        &self,
-        work: &Workdir,
+    async fn describe(&self, seat: &Seat<'_>,
         dir: &Path,
         plan: &Path,
         keep_json: bool,
     ) -> Result<(Document, Option<Temporary>)> {
-        let mut command = self.command_in(work, dir, ["show", "-json", "-no-color"])?;
+        let mut command = self.command_in(seat.work, dir, ["show", "-json", "-no-color"])?;
         command.arg(plan);
         if !dir.join(super::backend_block::RECORD).exists() {
             command.env_remove("TF_WORKSPACE");
         }
-        let shown = self.run_in(work, command, None).await?;
+        let shown = seat.run(command, None).await?;
         if !shown.status.success() {
-            return Err(self.failure_in(work, "reading the plan", &shown, &shown.stderr.text()));
+            return Err(seat.failure("reading the plan", &shown, &shown.stderr.text()));
         }
         let (document, offset) = shown
             .stdout
@@ -285,7 +283,8 @@ impl Engine {
 
     /// What a saved plan holds, by the engine's own account.
     pub async fn inspect(&self, work: &Workdir, file: PlanFile, keep_json: bool) -> Result<Plan> {
-        let (document, json) = self.describe(work, &work.dir, &file.path, keep_json).await?;
+        let seat = self.seat(work, &work.dir).await?;
+let (document, json) = self.describe(&seat, &work.dir, &file.path, keep_json).await?;
         let (outputs, basis) = (document.outputs(), basis_of(&file.path));
         Ok(Plan {
             has_changes: true,

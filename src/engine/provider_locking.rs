@@ -29,14 +29,19 @@ impl Engine {
         Ok(locked)
     }
 
-    /// `providers lock` ignores the CLI configuration, so the mirror that serves a provider is named to it.
-    fn mirror_argument(&self, address: &str) -> Option<String> {
+    /// The text of the user's CLI configuration.
+    pub(super) fn cli_configuration(&self) -> Option<String> {
         let home = self.environment.get("HOME").map(PathBuf::from).unwrap_or_default();
         let own = (self.binary.dialect() == Dialect::OpenTofu)
             .then(|| [home.join(".tofurc"), home.join(".config/opentofu/tofurc")]);
         let candidates =
             self.environment.get("TF_CLI_CONFIG_FILE").map(PathBuf::from).into_iter().chain(own.into_iter().flatten());
-        let text = candidates.chain([home.join(".terraformrc")]).find_map(|path| files::read_text(&path).ok())?;
+        candidates.chain([home.join(".terraformrc")]).find_map(|path| files::read_text(&path).ok())
+    }
+
+    /// `providers lock` ignores the CLI configuration, so the mirror that serves a provider is named to it.
+    fn mirror_argument(&self, address: &str) -> Option<String> {
+        let text = self.cli_configuration()?;
         let configuration = hcl_edit::parser::parse_body(&text).ok()?;
         for method in configuration.get_blocks("provider_installation").flat_map(|block| block.body.blocks()) {
             let field = |name: &str| method.body.get_attribute(name).map(|field| hcl::literal(&field.value, &text));

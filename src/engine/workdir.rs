@@ -32,7 +32,9 @@ pub struct Workdir {
     /// The backend's settings hold a secret, and must not stay on disk.
     pub(super) is_secret: bool,
     pub(super) providers: RefCell<Vec<Lease>>,
-    peak: Cell<u64>,
+    /// The providers that orch may start for the engine.
+    pub(super) attachable: RefCell<BTreeSet<String>>,
+    pub(super) peak: Cell<u64>,
     _lock: File,
 }
 
@@ -110,9 +112,9 @@ impl Workdir {
         let manifest: Manifest = files::read_cached(&base.join("manifest.json")).unwrap_or_default();
         let dir = base.join("tree").join(&manifest.dir);
         rescue::rescue_from(layout, &engine.id, &dir)?;
-        let (providers, peak) = (RefCell::default(), Cell::new(0));
+        let (providers, attachable, peak) = Default::default();
         let mut work =
-            Workdir { dir, base, manifest, backend: backend.cloned(), is_secret, providers, peak, _lock: lock };
+            Workdir { dir, base, manifest, backend: backend.cloned(), is_secret, providers, attachable, peak, _lock: lock };
         work.update(code, draft, &layout.root).map(|()| work)
     }
 
@@ -158,7 +160,7 @@ impl Workdir {
             .try_for_each(|entry| files::copy(entry.path(), &self.base.join("tree").join(entry.relative_path())))
     }
 
-    fn memory_needed(&self) -> u64 {
+    pub(super) fn memory_needed(&self) -> u64 {
         expected_memory(&self.base, self.providers.borrow().iter().map(|lease| lease.package.address.as_str()))
             .max(self.peak.get())
     }
@@ -200,20 +202,8 @@ impl Engine {
     }
 
     /// Runs a command that starts the stack's providers, when there is memory for them.
-    pub(super) async fn run_in(
-        &self,
-        work: &Workdir,
-        command: Command,
-        on_line: Option<&mut dyn FnMut(&str)>,
-    ) -> Result<Finished> {
-        let pid_file = work.base.join(rescue::PID_FILE);
-        let job = crate::process::Job { memory: work.memory_needed(), pid_file: Some(&pid_file), ..self.job(command) };
-        let finished = self.host.processes.run(job, on_line).await?;
-        // A process that failed early says little about a whole run.
-        if matches!(finished.status.code(), Some(0 | 2)) {
-            work.peak.set(work.peak.get().max(finished.peak));
-        }
-        Ok(finished)
+    pub(super) async fn run_in(&self, work: &Workdir, command: Command, on_line: Option<&mut dyn FnMut(&str)>) -> Result<Finished> {
+        self.plain_seat(work).await?.run(command, on_line).await
     }
 
     /// Like [`Engine::failure`], but looks at the providers themselves if one would not start.

@@ -8,6 +8,7 @@ mod capture;
 pub mod census;
 pub mod memory;
 mod scratch;
+mod server;
 mod slots;
 pub mod watchdog;
 
@@ -24,6 +25,8 @@ use tokio::sync::Notify;
 
 pub use self::capture::Captured;
 pub use self::scratch::{Scratch, Temporary};
+pub use self::server::Server;
+pub use self::slots::Slot;
 use self::slots::Slots;
 use self::watchdog::{Notice, Watchdog};
 use crate::diagnostic::{Error, IoContext, Kind, Result};
@@ -272,12 +275,22 @@ impl Processes {
     }
 
     /// Runs a job to its end. `on_line` gets its stdout as that is written.
-    pub async fn run(&self, mut job: Job<'_>, on_line: Option<&mut dyn FnMut(&str)>) -> Result<Finished> {
-        let _slot = match (job.role, job.urgent) {
-            (Role::Helper, _) => self.unless_stopped(async { None }).await?,
-            (_, true) => Some(self.slots.take(job.memory, job.log).await),
-            (_, false) => Some(self.unless_stopped(self.slots.take(job.memory, job.log)).await?),
+    pub async fn run(&self, job: Job<'_>, on_line: Option<&mut dyn FnMut(&str)>) -> Result<Finished> {
+        let _slot = match job.role {
+            Role::Helper => None,
+            _ => Some(self.admit(job.memory, job.urgent, job.log).await?),
         };
+        self.run_admitted(job, &[], on_line).await
+    }
+
+    /// Waits until `-j` and memory allow one more process.
+    pub async fn admit(&self, memory: u64, urgent: bool, log: &Log) -> Result<Slot<'_>> {
+        let taking = self.slots.take(memory, log);
+        if urgent { Ok(taking.await) } else { self.unless_stopped(taking).await }
+    }
+
+    /// Like [`Processes::run`], for a caller that holds a slot. The memory of `servers` counts as the job's.
+    pub async fn run_admitted(&self, mut job: Job<'_>, servers: &[Server<'_>], on_line: Option<&mut dyn FnMut(&str)>) -> Result<Finished> {
         if self.stop.get().is_some() && !job.urgent {
             return Err(interrupted());
         }
@@ -299,7 +312,8 @@ impl Processes {
                 break status;
             }
             if job.role == Role::Engine && job.memory > 0 && started.elapsed() > census::INTERVAL {
-                peak = peak.max(self.census.borrow_mut().memory_of_session(pid));
+                let leaders = servers.iter().map(|server| server.pid).chain([pid]);
+ peak = peak.max(leaders.map(|leader| self.census.borrow_mut().memory_of_session(leader)).sum());
             }
             if !timed_out && job.timeout.is_some_and(|limit| started.elapsed() > limit) {
                 timed_out = true;

@@ -9,7 +9,9 @@
 
 mod fetch;
 
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::MetadataExt;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -53,6 +55,31 @@ impl Package {
         self.sizes.values().sum()
     }
 
+/// Changes with any write to the files, which cannot be made to keep their change times.
+    fn seal(&self, dir: &Path) -> String {
+        let root = self.files_in(dir);
+        let stamps = self.sizes.keys().filter_map(|name| root.join(name).metadata().ok());
+        digest::of_parts(stamps.map(|file| format!("{} {} {} {}", file.ino(), file.len(), file.ctime(), file.ctime_nsec())))
+    }
+
+    /// Hashes the files again if they have been touched, since the engine does not check a provider that orch starts.
+    fn is_verified_in(&self, dir: &Path) -> bool {
+        thread_local! {
+            /// Stands in for the file in a store that is read-only.
+            static SEALS: RefCell<BTreeSet<String>> = RefCell::default();
+        }
+        let (seal, path) = (self.seal(dir), dir.join("seal"));
+        let is_sealed = files::read_text(&path).is_ok_and(|kept| kept == seal) || SEALS.with_borrow(|seals| seals.contains(&seal));
+        if !self.is_whole_in(dir) || is_sealed {
+            return is_sealed;
+        }
+        let is_intact = digest::of_package(&self.files_in(dir)).is_ok_and(|h1| h1 == self.h1);
+        if is_intact && files::write_private(&path, &seal).is_err() {
+            SEALS.with_borrow_mut(|seals| seals.insert(seal));
+        }
+        is_intact
+    }
+
     fn is_whole_in(&self, dir: &Path) -> bool {
         let root = self.files_in(dir);
         self.sizes.iter().all(|(name, size)| root.join(name).metadata().is_ok_and(|found| found.len() == *size))
@@ -66,7 +93,7 @@ impl Lease {
             File::options().append(true).open(dir.join("lease")).or_else(|_| File::open(dir.join("lease"))).ok()?;
         held.try_lock_shared().ok()?;
         let package =
-            files::read_cached::<Package>(&dir.join("package.json")).filter(|package| package.is_whole_in(dir))?;
+            files::read_cached::<Package>(&dir.join("package.json")).filter(|package| package.is_verified_in(dir))?;
         let _ = held.set_modified(SystemTime::now());
         Some(Lease { dir: dir.to_owned(), package, _held: held })
     }
