@@ -123,7 +123,8 @@ impl Engine {
             Err(_) => self.log.line(line, false),
         };
         let seat = self.seat(work, &work.dir).await?;
-rescue::mark(&self.host.layout, &self.id, &work.dir)?; let finished = seat.run(command, Some(&mut follow)).await;
+        rescue::mark(&self.host.layout, &self.id, &work.dir)?;
+        let finished = seat.run(command, Some(&mut follow)).await;
         rescue::sweep(&self.host.layout, &self.id)?;
         let finished = finished?;
         let said = diagnostics + &finished.stderr.text();

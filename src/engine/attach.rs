@@ -41,7 +41,8 @@ pub(super) struct Seat<'a> {
 impl Engine {
     /// The providers that have at most one configuration, and that in the root module.
     pub(super) fn attachable(&self, work: &Workdir, code: &Code) -> BTreeSet<String> {
-        let is_debugged = DEBUGGING.iter().any(|name| self.environment.get(name).is_some_and(|value| !value.is_empty()));
+        let is_debugged =
+            DEBUGGING.iter().any(|name| self.environment.get(name).is_some_and(|value| !value.is_empty()));
         let has_overrides = || self.cli_configuration().is_some_and(|text| text.contains("dev_overrides"));
         if !self.host.attaches_providers || work.providers.borrow().is_empty() || is_debugged || has_overrides() {
             return BTreeSet::new();
@@ -50,16 +51,19 @@ impl Engine {
         let installed: BTreeSet<_> =
             if tree.calls_remote_modules() { work.installed_modules().into_iter().collect() } else { BTreeSet::new() };
         let downloaded = installed.iter().filter(|dir| **dir != work.dir);
-        let downloaded: Vec<Module> = downloaded.map(|dir| Module::read(dir, dialect, &work.dir, &BTreeMap::new())).collect();
+        let downloaded: Vec<Module> =
+            downloaded.map(|dir| Module::read(dir, dialect, &work.dir, &BTreeMap::new())).collect();
         // A generated file may lie in a child module, where the tree does not show it.
-        let generates_below = work.manifest.generated.iter().any(|path| {
-            files::parent(path) != work.manifest.dir && crate::module::is_configuration(files::name(path))
-        });
+        let generates_below =
+            work.manifest.generated.iter().any(|path| {
+                files::parent(path) != work.manifest.dir && crate::module::is_configuration(files::name(path))
+            });
         if generates_below || !tree.modules().chain(&downloaded).all(Module::is_complete) {
             return BTreeSet::new();
         }
 
-        let mut single: BTreeSet<String> = work.providers.borrow().iter().map(|lease| lease.package.address.clone()).collect();
+        let mut single: BTreeSet<String> =
+            work.providers.borrow().iter().map(|lease| lease.package.address.clone()).collect();
         let mut configured = BTreeSet::new();
         for (position, module) in tree.modules().chain(&downloaded).enumerate() {
             for (address, provider) in module.installed_providers(dialect) {
@@ -88,10 +92,13 @@ impl Engine {
         files::create_private_dir(&sockets)?;
         let like = self.command_in(work, dir, ["plan"])?;
         let mut started = Vec::new();
-        for lease in work.providers.borrow().iter().filter(|lease| work.attachable.borrow().contains(&lease.package.address)) {
+        for lease in
+            work.providers.borrow().iter().filter(|lease| work.attachable.borrow().contains(&lease.package.address))
+        {
             let address = &lease.package.address;
             let command = lease.executable().map(|executable| provider_command(&executable, address, &like, &sockets));
-            started.extend(command.and_then(|command| Some((address.clone(), self.host.processes.serve(command).ok()?))));
+            started
+                .extend(command.and_then(|command| Some((address.clone(), self.host.processes.serve(command).ok()?))));
         }
         for (address, mut server) in started {
             if let Some(entry) = server.first_line().await.and_then(|line| attachment(&line, server.pid, &sockets)) {
@@ -125,7 +132,9 @@ fn provider_command(executable: &Path, address: &str, engine: &Command, sockets:
 
 /// Reads a provider's announcement. The connection has no TLS, so the socket must be where no other user can reach it.
 fn attachment(line: &str, pid: u32, sockets: &Path) -> Option<serde_json::Value> {
-    let ["1", version, "unix", socket, "grpc", ..] = line.trim().split('|').collect::<Vec<_>>()[..] else { return None };
+    let ["1", version, "unix", socket, "grpc", ..] = line.trim().split('|').collect::<Vec<_>>()[..] else {
+        return None;
+    };
     let version: u8 = version.parse().ok()?;
     // `Test` keeps the engine from stopping a process that its next phase still needs.
     Path::new(socket).starts_with(sockets).then(|| {

@@ -86,8 +86,9 @@ pub fn place(block: &str) -> Option<(&str, usize)> {
 }
 
 pub fn is_transient(error: &Error, retry: &Retry) -> bool {
-    const SIGNS: [&str; 17] = [
+    const SIGNS: [&str; 18] = [
         "connection reset by peer",
+        "use of closed network connection",
         "tls handshake timeout",
         "i/o timeout",
         "client.timeout exceeded",

@@ -62,7 +62,14 @@ pub struct Host {
 
 impl Host {
     pub fn new(layout: Layout, processes: Processes, lock_timeout: Duration, attaches_providers: bool) -> Rc<Host> {
-        Rc::new(Host { layout, processes, lock_timeout, attaches_providers, binaries: Memo::default(), store: store::Session::default() })
+        Rc::new(Host {
+            layout,
+            processes,
+            lock_timeout,
+            attaches_providers,
+            binaries: Memo::default(),
+            store: store::Session::default(),
+        })
     }
 }
 

@@ -5,6 +5,7 @@ use std::io::BufReader;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use super::attach::Seat;
 use super::plan_json::Document;
 use super::preview::Preview;
 use super::{Code, Engine, State, Workdir, arguments};
@@ -16,7 +17,6 @@ use crate::process::{Finished, Temporary};
 use crate::resolve::Inputs;
 use crate::secret::Output;
 use crate::value::{Map, Value};
-use super::attach::Seat;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Goal {
@@ -193,7 +193,7 @@ impl Engine {
             }
         };
         let seat = self.seat(work, dir).await?;
-let finished = seat.run(command, Some(&mut show_progress)).await?;
+        let finished = seat.run(command, Some(&mut show_progress)).await?;
 
         // Reading the plan makes its secrets known, so it comes before any of the engine's text is logged.
         let plan = self.read_plan(&seat, dir, &path, request, &finished).await;
@@ -211,7 +211,9 @@ let finished = seat.run(command, Some(&mut show_progress)).await?;
         Ok(Verdict::Planned(Plan { file: inputs.map(|inputs| PlanFile { path, inputs }), ..plan? }))
     }
 
-    async fn read_plan(&self, seat: &Seat<'_>,
+    async fn read_plan(
+        &self,
+        seat: &Seat<'_>,
         dir: &Path,
         path: &Path,
         request: Request<'_>,
@@ -257,7 +259,9 @@ let finished = seat.run(command, Some(&mut show_progress)).await?;
         Ok(Plan { changes: document.resource_changes, drift: document.resource_drift, text, json, ..plan })
     }
 
-    async fn describe(&self, seat: &Seat<'_>,
+    async fn describe(
+        &self,
+        seat: &Seat<'_>,
         dir: &Path,
         plan: &Path,
         keep_json: bool,
@@ -284,7 +288,7 @@ let finished = seat.run(command, Some(&mut show_progress)).await?;
     /// What a saved plan holds, by the engine's own account.
     pub async fn inspect(&self, work: &Workdir, file: PlanFile, keep_json: bool) -> Result<Plan> {
         let seat = self.seat(work, &work.dir).await?;
-let (document, json) = self.describe(&seat, &work.dir, &file.path, keep_json).await?;
+        let (document, json) = self.describe(&seat, &work.dir, &file.path, keep_json).await?;
         let (outputs, basis) = (document.outputs(), basis_of(&file.path));
         Ok(Plan {
             has_changes: true,

@@ -113,8 +113,17 @@ impl Workdir {
         let dir = base.join("tree").join(&manifest.dir);
         rescue::rescue_from(layout, &engine.id, &dir)?;
         let (providers, attachable, peak) = Default::default();
-        let mut work =
-            Workdir { dir, base, manifest, backend: backend.cloned(), is_secret, providers, attachable, peak, _lock: lock };
+        let mut work = Workdir {
+            dir,
+            base,
+            manifest,
+            backend: backend.cloned(),
+            is_secret,
+            providers,
+            attachable,
+            peak,
+            _lock: lock,
+        };
         work.update(code, draft, &layout.root).map(|()| work)
     }
 
@@ -202,7 +211,12 @@ impl Engine {
     }
 
     /// Runs a command that starts the stack's providers, when there is memory for them.
-    pub(super) async fn run_in(&self, work: &Workdir, command: Command, on_line: Option<&mut dyn FnMut(&str)>) -> Result<Finished> {
+    pub(super) async fn run_in(
+        &self,
+        work: &Workdir,
+        command: Command,
+        on_line: Option<&mut dyn FnMut(&str)>,
+    ) -> Result<Finished> {
         self.plain_seat(work).await?.run(command, on_line).await
     }
 

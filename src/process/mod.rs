@@ -290,7 +290,12 @@ impl Processes {
     }
 
     /// Like [`Processes::run`], for a caller that holds a slot. The memory of `servers` counts as the job's.
-    pub async fn run_admitted(&self, mut job: Job<'_>, servers: &[Server<'_>], on_line: Option<&mut dyn FnMut(&str)>) -> Result<Finished> {
+    pub async fn run_admitted(
+        &self,
+        mut job: Job<'_>,
+        servers: &[Server<'_>],
+        on_line: Option<&mut dyn FnMut(&str)>,
+    ) -> Result<Finished> {
         if self.stop.get().is_some() && !job.urgent {
             return Err(interrupted());
         }
@@ -313,7 +318,7 @@ impl Processes {
             }
             if job.role == Role::Engine && job.memory > 0 && started.elapsed() > census::INTERVAL {
                 let leaders = servers.iter().map(|server| server.pid).chain([pid]);
- peak = peak.max(leaders.map(|leader| self.census.borrow_mut().memory_of_session(leader)).sum());
+                peak = peak.max(leaders.map(|leader| self.census.borrow_mut().memory_of_session(leader)).sum());
             }
             if !timed_out && job.timeout.is_some_and(|limit| started.elapsed() > limit) {
                 timed_out = true;

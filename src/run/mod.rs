@@ -120,7 +120,12 @@ impl Session {
         }
         Ok(Session {
             ledger: RefCell::new(Ledger::read(&layout)?),
-            host: Host::new(layout, Processes::new(options.jobs, options.memory), options.lock_timeout, options.attaches_providers),
+            host: Host::new(
+                layout,
+                Processes::new(options.jobs, options.memory),
+                options.lock_timeout,
+                options.attaches_providers,
+            ),
             estate,
             options,
             targets,

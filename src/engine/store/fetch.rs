@@ -171,6 +171,6 @@ fn assemble(mut package: Package, installed: &Path, stage: &Path) -> std::io::Re
     package.locked.hashes.insert(package.h1.clone());
     fs::write(root.join("package.json"), files::pretty_json(&package))?;
     fs::write(root.join("seal"), package.seal(&root))?;
-fs::write(root.join("lease"), "")?;
+    fs::write(root.join("lease"), "")?;
     Ok(package)
 }

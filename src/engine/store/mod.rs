@@ -11,8 +11,8 @@ mod fetch;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::os::unix::fs::MetadataExt;
 use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -55,11 +55,13 @@ impl Package {
         self.sizes.values().sum()
     }
 
-/// Changes with any write to the files, which cannot be made to keep their change times.
+    /// Changes with any write to the files, which cannot be made to keep their change times.
     fn seal(&self, dir: &Path) -> String {
         let root = self.files_in(dir);
         let stamps = self.sizes.keys().filter_map(|name| root.join(name).metadata().ok());
-        digest::of_parts(stamps.map(|file| format!("{} {} {} {}", file.ino(), file.len(), file.ctime(), file.ctime_nsec())))
+        digest::of_parts(
+            stamps.map(|file| format!("{} {} {} {}", file.ino(), file.len(), file.ctime(), file.ctime_nsec())),
+        )
     }
 
     /// Hashes the files again if they have been touched, since the engine does not check a provider that orch starts.
@@ -69,7 +71,8 @@ impl Package {
             static SEALS: RefCell<BTreeSet<String>> = RefCell::default();
         }
         let (seal, path) = (self.seal(dir), dir.join("seal"));
-        let is_sealed = files::read_text(&path).is_ok_and(|kept| kept == seal) || SEALS.with_borrow(|seals| seals.contains(&seal));
+        let is_sealed =
+            files::read_text(&path).is_ok_and(|kept| kept == seal) || SEALS.with_borrow(|seals| seals.contains(&seal));
         if !self.is_whole_in(dir) || is_sealed {
             return is_sealed;
         }
