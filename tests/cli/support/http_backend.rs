@@ -89,6 +89,10 @@ impl HttpBackend {
         self.store().locks.insert(path.to_owned(), lock);
     }
 
+    pub fn release_lock(&self, path: &str) {
+        self.store().locks.remove(path);
+    }
+
     /// How many such requests have arrived, faulted or not.
     pub fn count(&self, requests: &str) -> usize {
         let pattern = Pattern::new(requests);

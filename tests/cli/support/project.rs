@@ -107,12 +107,31 @@ impl Project {
         self.mirror("packed")
     }
 
+    /// Gives the project a mirror of its own, with a new copy of `random` 3.9.0 alone. Returns that binary, to be damaged.
+    pub fn own_mirror(&self) -> PathBuf {
+        let host = if self.engine.name() == "tofu" { "registry.opentofu.org" } else { "registry.terraform.io" };
+        let (package, own) = (format!("{host}/hashicorp/random/3.9.0"), self.outside("mirror"));
+        let files = WalkDir::new(tool("mirror").join(&package)).follow_links(true).into_iter().flatten();
+        let original = files
+            .into_iter()
+            .find(|file| file.file_name().to_string_lossy().starts_with("terraform-provider"))
+            .unwrap();
+        let copy = own.join(original.path().strip_prefix(tool("mirror")).unwrap());
+        fs::create_dir_all(copy.parent().unwrap()).unwrap();
+        fs::copy(original.path(), &copy).unwrap();
+        self.install_from(&own);
+        copy
+    }
+
     fn mirror(mut self, name: &'static str) -> Self {
         self.mirror = name;
-        let path = tool(name);
+        self.install_from(&tool(name));
+        self
+    }
+
+    fn install_from(&self, path: &Path) {
         let config = format!("provider_installation {{\n  filesystem_mirror {{\n    path = {path:?}\n  }}\n}}\n");
         fs::write(self.cli_config(), config).unwrap();
-        self
     }
 
     /// Records the engine's invocations from now on, until `engine` is called again.
