@@ -63,7 +63,7 @@ pub struct Change {
 }
 
 /// One differing attribute, worded for people, with sensitive values left out.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AttributeChange {
     pub path: String,
     pub before: Option<String>,

@@ -28,17 +28,20 @@ pub fn read_if_present(path: &Path) -> Result<Option<String>> {
 
 /// Reads one of orch's versioned JSON files. One from a later release is refused, not misread.
 pub fn read_versioned<T: DeserializeOwned>(path: &Path, version: u32) -> Result<Option<T>> {
+    read_if_present(path)?.map(|text| parse_versioned(&text, path, version)).transpose()
+}
+
+pub fn parse_versioned<T: DeserializeOwned>(text: &str, path: &Path, version: u32) -> Result<T> {
     #[derive(serde::Deserialize)]
     struct Header {
         version: u32,
     }
-    let Some(text) = read_if_present(path)? else { return Ok(None) };
-    let found = serde_json::from_str::<Header>(&text).cannot("read", path)?.version;
+    let found = serde_json::from_str::<Header>(text).cannot("read", path)?.version;
     if found != version {
         let message = format!("{} has format version {found}, and this orch reads version {version}", path.display());
         return Err(Kind::Config.error(message).remedy("upgrade orch"));
     }
-    serde_json::from_str(&text).map(Some).cannot("read", path)
+    serde_json::from_str(text).cannot("read", path)
 }
 
 /// Reads a file that only saves time, so that a missing or damaged one is no error.

@@ -290,9 +290,8 @@ pub enum All {
     Plan {
         #[command(flatten)]
         many: Many,
-        /// Save the plans and their reports for review
-        #[arg(long, value_name = "DIR")]
-        out: Option<PathBuf>,
+        #[command(flatten)]
+        saving: super::pipeline::Saving,
         #[command(flatten)]
         conduct: Conduct,
     },
@@ -300,9 +299,8 @@ pub enum All {
     Up {
         #[command(flatten)]
         many: Many,
-        /// Apply what `all plan --out DIR` saved, and nothing beyond it
-        #[arg(long, value_name = "DIR", conflicts_with_all = ["stacks", "tag", "exclude", "changed", "engine"])]
-        plan: Option<PathBuf>,
+        #[command(flatten)]
+        applying: super::pipeline::Applying,
         /// Skip the stacks that finished before and have not changed since
         #[arg(long)]
         resume: bool,
@@ -320,6 +318,9 @@ pub enum All {
     Drift {
         #[command(flatten)]
         many: Many,
+        /// Look only at this share of the stacks
+        #[arg(long, value_name = "K/N")]
+        part: Option<crate::run::parts::Part>,
         #[command(flatten)]
         conduct: Conduct,
     },

@@ -78,7 +78,7 @@ fn dispatch(context: &Context, command: Command) -> Result<u8> {
         0
     };
     match command {
-        Command::Plan { one, conduct } => context.plan(Scope::One(&one.stack), None, &conduct),
+        Command::Plan { one, conduct } => context.plan(Scope::One(&one.stack), &conduct),
         Command::Up { one, conduct } => context.up(Scope::One(&one.stack), &conduct, false, false),
         Command::Down { one, conduct } => context.down(Scope::One(&one.stack), &conduct, false),
         Command::All(all) => dispatch_all(context, all),
@@ -110,11 +110,13 @@ fn dispatch(context: &Context, command: Command) -> Result<u8> {
 
 fn dispatch_all(context: &Context, command: All) -> Result<u8> {
     match command {
-        All::Plan { many, out, conduct } => context.plan(Scope::Many(&many), out.as_deref(), &conduct),
-        All::Up { plan: Some(dir), conduct, .. } => context.up_as_reviewed(&dir, &conduct),
+        All::Plan { many, saving, conduct } => context.plan_all(&many, &saving, &conduct),
+        All::Up { ref applying, conduct, .. } if let Some(dir) = &applying.plan => {
+            context.up_as_reviewed(dir, applying, &conduct)
+        }
         All::Up { many, resume, conduct, .. } => context.up(Scope::Many(&many), &conduct, resume, false),
         All::Down { many, conduct } => context.down(Scope::Many(&many), &conduct, false),
-        All::Drift { many, conduct } => context.drift(&many, &conduct),
+        All::Drift { many, part, conduct } => context.drift(&many, part.as_ref(), &conduct),
         All::Init { many, upgrade } => {
             context.errand(Scope::Many(&many), Options { upgrade, ..Options::default() }, Session::init)
         }

@@ -11,7 +11,8 @@ use crate::engine::{Goal, arguments};
 use crate::graph::Selection;
 use crate::outcome::Report;
 use crate::report::Stream;
-use crate::run::{Intent, Options, Review, Session};
+use crate::run::parts::Part;
+use crate::run::{Intent, Options, Session};
 
 /// The stacks that a command names.
 #[derive(Clone, Copy)]
@@ -36,7 +37,7 @@ impl Scope<'_> {
     }
 }
 
-fn options(scope: Scope, conduct: &Conduct, subcommand: &str) -> Result<Options> {
+pub(super) fn options(scope: Scope, conduct: &Conduct, subcommand: &str) -> Result<Options> {
     Ok(Options {
         is_all: matches!(scope, Scope::Many(_)),
         keep_going: conduct.keep_going,
@@ -48,7 +49,7 @@ fn options(scope: Scope, conduct: &Conduct, subcommand: &str) -> Result<Options>
 }
 
 impl Context {
-    fn open(
+    pub(super) fn open(
         &self,
         scope: Scope,
         breadth: Breadth,
@@ -61,7 +62,7 @@ impl Context {
         self.session(estate, targets, &conduct.guards, options)
     }
 
-    fn end(&self, result: Result<Report>, files: &[PathBuf], changes_count: bool) -> u8 {
+    pub(super) fn end(&self, result: Result<Report>, files: &[PathBuf], changes_count: bool) -> u8 {
         let mut report = result.unwrap_or_else(Report::stopped_by);
         if report.stacks.is_empty() && report.error.is_none() {
             report.notes.push("No stack is selected.".into());
@@ -72,38 +73,17 @@ impl Context {
         self.conclude(&report, changes_count)
     }
 
-    pub fn plan(&self, scope: Scope, out: Option<&Path>, conduct: &Conduct) -> Result<u8> {
+    pub fn plan(&self, scope: Scope, conduct: &Conduct) -> Result<u8> {
         let session =
             self.open(scope, Breadth::Chosen, Company::Upstreams, conduct, options(scope, conduct, "plan")?)?;
-        let mut result = self.supervise(&session, session.plan(out))?;
-        let mut files = Vec::new();
-        if let Some((dir, report)) = out.zip(result.as_mut().ok()) {
-            files.extend(reports_in(dir));
-            let (dir, envs) = (dir.display(), session.estate.envs.join(","));
-            let saved = format!(
-                "Saved in {dir}, which holds secrets. Review {dir}/plan.md or plan.html, then run `orch all up --plan {dir} -e {envs}`."
-            );
-            report.notes.extend(report.succeeded().then_some(saved));
-        }
-        Ok(self.end(result, &files, conduct.detailed_exitcode))
+        let result = self.supervise(&session, session.plan(None))?;
+        Ok(self.end(result, &[], conduct.detailed_exitcode))
     }
 
     pub fn up(&self, scope: Scope, conduct: &Conduct, resume: bool, approved: bool) -> Result<u8> {
         let options = Options { resume, yes: approved, ..options(scope, conduct, "plan")? };
         let session = self.open(scope, Breadth::WithDependents, Company::Upstreams, conduct, options)?;
         let result = self.supervise(&session, session.up(None))?;
-        Ok(self.end(result, &[], false))
-    }
-
-    pub fn up_as_reviewed(&self, dir: &Path, conduct: &Conduct) -> Result<u8> {
-        let (review, estate) = (Review::open(dir)?, self.estate(Breadth::WithDependents)?);
-        let options = Options {
-            engine_arguments: arguments::check("plan", &review.arguments())?,
-            ..options(Scope::Many(&Many::default()), conduct, "plan")?
-        };
-        let targets = review.stacks(&estate)?;
-        let session = self.session(estate, targets, &conduct.guards, options)?;
-        let result = self.supervise(&session, session.up(Some(&review)))?;
         Ok(self.end(result, &[], false))
     }
 
@@ -114,9 +94,11 @@ impl Context {
         Ok(self.end(result, &[], false))
     }
 
-    pub fn drift(&self, many: &Many, conduct: &Conduct) -> Result<u8> {
-        let scope = Scope::Many(many);
-        let session = self.open(scope, Breadth::Chosen, Company::Nothing, conduct, options(scope, conduct, "plan")?)?;
+    pub fn drift(&self, many: &Many, part: Option<&Part>, conduct: &Conduct) -> Result<u8> {
+        let (scope, estate) = (Scope::Many(many), self.estate(Breadth::Chosen)?);
+        let selected = scope.select(self, &estate, Company::Nothing)?;
+        let targets = part.map(|part| part.of(&estate, &selected)).unwrap_or(selected);
+        let session = self.session(estate, targets, &conduct.guards, options(scope, conduct, "plan")?)?;
         let result = self.supervise(&session, session.drift())?;
         Ok(self.end(result, &[], true))
     }
@@ -189,6 +171,6 @@ impl Context {
     }
 }
 
-fn reports_in(dir: &Path) -> Vec<PathBuf> {
+pub(super) fn reports_in(dir: &Path) -> Vec<PathBuf> {
     vec![dir.join("plan.md"), dir.join("plan.html")]
 }

@@ -21,11 +21,24 @@ pub struct Compared {
     pub differing: Vec<String>,
     /// The files of expressions that cannot be evaluated on this machine.
     pub unread_files: BTreeSet<PathBuf>,
+    /// The files of all expressions.
+    pub files: BTreeSet<PathBuf>,
     /// The strings among the inputs that may be relative paths.
     pub input_texts: BTreeSet<String>,
 }
 
 impl Project {
+    /// `stacks.yaml`, and the files that it includes.
+    pub fn file_names(&self) -> BTreeSet<String> {
+        let (mut names, mut pending) = (BTreeSet::from([crate::layout::PROJECT_FILE]), vec![&self.document]);
+        while let Some(node) = pending.pop() {
+            names.insert(&node.span.file.name);
+            pending.extend(node.entries().map(|(_, entry)| &entry.node));
+            pending.extend(node.items().iter().filter(|_| matches!(node.data, super::Data::List(_))));
+        }
+        names.into_iter().map(str::to_owned).collect()
+    }
+
     /// This project's stacks in the envs that `estate` has, without a look at their modules.
     pub fn units_like(&self, estate: &Estate) -> Result<HashMap<StackId, Unit>> {
         let envs: BTreeSet<&str> = estate.units.iter().map(|unit| &*unit.id.env).collect();
@@ -80,6 +93,7 @@ impl Unit {
         };
         // Every branch, since a condition may go the other way on the machine that applies.
         let (outline, mut hasher, trace) = attempt(Sight::Names);
+        seen.files.extend(trace.files.iter().cloned());
         let is_open = trace.volatile || !trace.reads.is_empty();
         match if is_open || !trace.files.is_empty() { attempt(Sight::Machine).0 } else { outline } {
             Ok(value) if !is_open && !value.has_unknown() => (crate::digest::of_parts([value.to_json()]), value),

@@ -1,1 +1,61 @@
-//! Release pipelines for the CI systems.
+//! Pipelines for CI systems, and what their jobs need besides planning and applying.
+
+pub mod atlantis;
+pub mod comment;
+mod output;
+pub mod rescue;
+pub mod shield;
+pub mod simulation;
+pub mod split;
+mod systems;
+
+use std::path::{Path, PathBuf};
+
+pub use self::output::{Output, recorded_options};
+pub use self::systems::{Settings, System};
+use crate::config::Estate;
+use crate::diagnostic::{Kind, Result};
+use crate::files;
+use crate::graph::Selection;
+
+/// Where a project lies in its repository.
+pub struct Repository {
+    pub root: PathBuf,
+    /// The project's directory from there, or `.`.
+    dir: String,
+}
+
+impl Repository {
+    /// A project that is in no repository yet is taken to become the root of one.
+    pub fn around(project: &Path) -> Result<Repository> {
+        let root = project.ancestors().find(|dir| dir.join(".git").exists()).unwrap_or(project);
+        let dir = files::relative(project, root);
+        check_plain("the project's directory", &dir)?;
+        Ok(Repository { root: root.to_owned(), dir })
+    }
+}
+
+/// CI systems expand variables and wildcards in paths and branch names, and have no one way to escape them.
+fn check_plain(what: &str, text: &str) -> Result<()> {
+    let odd = text.chars().find(|c| !c.is_alphanumeric() && !" _-./@".contains(*c));
+    if odd.is_none() && !text.is_empty() {
+        return Ok(());
+    }
+    let error = Kind::Usage.error(format!("{what}, `{}`, cannot be written into a pipeline", text.escape_debug()));
+    Err(error.remedy("use only letters, digits, spaces and `_-./@`"))
+}
+
+/// A YAML string, whatever it looks like.
+fn quoted(text: &str) -> String {
+    serde_json::Value::from(text).to_string()
+}
+
+/// Ends a name that had to be simplified, so that it stays its owner's alone.
+fn distinct(simplified: &str, original: &str) -> String {
+    format!("{simplified}-{}", &crate::digest::of_parts([original])[..8])
+}
+
+/// The stacks of the chosen envs that orch applies.
+pub fn managed(estate: &Estate) -> Selection {
+    estate.chosen().into_iter().filter(|&stack| !estate.units[stack].external).collect()
+}

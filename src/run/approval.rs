@@ -132,7 +132,7 @@ impl Description {
 }
 
 /// What a plan was made from, besides its inputs.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Binding {
     pub parts: BTreeMap<String, String>,
     pub address: Address,

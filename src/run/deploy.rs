@@ -90,7 +90,7 @@ impl Session {
             first_state = first_state.or_else(|| plan.basis.clone());
             job.run_hooks(Hook::before(goal), Some(&plan)).await?;
             if let Consent::Saved(review) = rollout.consent {
-                review.note_started(&outcome.id)?;
+                review.progress.note_started(&outcome.id)?;
             }
             match self.apply(job, inputs, &mut plan, goal).await {
                 Ok(state) => {
@@ -110,7 +110,7 @@ impl Session {
                 Err(error) if causes::is_stale_plan(&error) => {
                     stale_plans += 1;
                     if let Consent::Saved(review) = rollout.consent {
-                        review.note_not_started(&outcome.id)?;
+                        review.progress.note_not_started(&outcome.id)?;
                         return Err(review.stale("its state has changed"));
                     }
                     if stale_plans > job.site.unit.output_retries {
@@ -133,7 +133,7 @@ impl Session {
             job.note_finished(inputs, &state, &nulls)?;
         }
         if let Consent::Saved(review) = rollout.consent {
-            review.note_finished(&outcome.id, &state, &nulls)?;
+            review.progress.note_finished(&outcome.id, &state, &nulls)?;
         }
         if self.options.accept_state.contains(&stack) {
             self.forget_state(&outcome.id)?;

@@ -45,7 +45,7 @@ pub use self::ledger::Ledger;
 pub use self::orphans::Orphan;
 pub use self::passthrough::Intent;
 use self::place::Site;
-pub use self::review::Review;
+pub use self::review::{KEY_VARIABLE, Review, Task, Vault};
 use crate::config::{Estate, Overrides, Remote, Unit};
 use crate::diagnostic::Result;
 use crate::engine::{Fetched, Host, Memo, State, rescue};

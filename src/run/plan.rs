@@ -59,7 +59,7 @@ impl Session {
             self.drive(route, unvetted, async |stack, outcome| self.preview(&preview, stack, outcome).await).await,
         );
         if let Some(dir) = out {
-            report.error = self.save_review(dir, preview, report.succeeded()).await.err();
+            report.error = self.save_review(dir, preview, &report, |_| {}).await.err();
         }
         Ok(report)
     }

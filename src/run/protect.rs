@@ -113,7 +113,8 @@ impl Session {
         let downstream = graph.with_dependents(&self.targets);
         let is_guarded =
             |stack: &usize| !self.unit(*stack).external && (self.options.no_destroy || self.is_protected(*stack));
-        let is_done = |stack: &usize| review.is_some_and(|review| review.has_finished(&self.unit(*stack).id));
+        let is_done =
+            |stack: &usize| review.is_some_and(|review| review.progress.finish(&self.unit(*stack).id).is_some());
         let guarded: Selection =
             downstream.iter().copied().filter(is_guarded).filter(|stack| !is_done(stack)).collect();
         let mut needed = &graph.with_upstreams(&guarded) & &downstream;

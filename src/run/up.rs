@@ -8,7 +8,7 @@ use super::deploy::{Consent, Rollout};
 use super::driver::{Order, Pass, Route, unvetted};
 use super::place::Placement;
 use super::plan::Preview;
-use super::review::Review;
+use super::review::{NEXT, Review};
 use super::values::note_reads;
 use crate::diagnostic::{Kind, Result, counted, listed};
 use crate::engine::Goal;
@@ -18,68 +18,100 @@ use crate::resolve::{self, Reads};
 
 impl Session {
     pub async fn up(&self, review: Option<&Review>) -> Result<Report> {
-        if review.is_none() {
-            self.require_consent("add `--yes`, or apply a reviewed plan with `orch all up --plan DIR`")?;
-        }
+        let stacks = match review {
+            Some(review) => &self.share_of(review).await?,
+            None => {
+                self.require_consent("add `--yes`, or apply a reviewed plan with `orch all up --plan DIR`")?;
+                &self.targets
+            }
+        };
+        let task = review.map(|review| review.task.clone()).unwrap_or_default();
         self.check_inputs()?;
         if self.options.locked {
-            self.check_recorded(&self.targets)?;
+            self.check_recorded(stacks)?;
         }
-        self.push_all_unsaved().await?;
+        if !task.verifies {
+            self.push_all_unsaved().await?;
+        }
+        let refusal = |stopped: BTreeMap<usize, Outcome>| {
+            let others = &(&self.targets - stacks) - &stopped.keys().copied().collect();
+            let mut outcomes = self.stopped_early(stopped, Order::Waves);
+            outcomes.retain(|outcome| self.estate.find(&outcome.id).is_none_or(|stack| !others.contains(&stack)));
+            outcomes
+        };
 
         let ahead = Pass { skips_commands: true, ..Pass::over(&self.targets) };
-        let mut stopped = self
-            .vet_all(self.targets.clone(), async |stack, outcome| self.look_ahead(&ahead, stack, outcome).await)
-            .await;
+        let mut stopped =
+            self.vet_all(stacks.clone(), async |stack, outcome| self.look_ahead(&ahead, stack, outcome).await).await;
         // With --keep-going, a stack that cannot be read fails in its turn. A refusal stops everything.
         if self.options.keep_going && stopped.values().all(|outcome| outcome.status == Status::Failed) {
             stopped.clear();
         }
         if let Some(review) = review.filter(|_| stopped.is_empty()) {
-            stopped = self.check_review(review).await;
+            stopped = self.check_review(review, stacks).await;
         }
         if !stopped.is_empty() {
-            return Ok(Report::of(self.stopped_early(stopped, Order::Waves)));
+            return Ok(Report::of(refusal(stopped)));
         }
 
-        let mut report = Report { orphans: self.warn_of_orphans().await, ..Report::default() };
+        let (mut report, mut shown) = (Report::default(), Vec::new());
         let is_interactive = review.is_none() && !self.options.yes;
         let mut preview = Preview::new(Pass::over(&self.targets), Goal::Deploy, true);
-        let mut shown = Vec::new();
-        if is_interactive {
-            let route = Route { verb: "plan", stacks: &self.targets, order: Order::Edges, quiet: false };
-            shown =
-                self.drive(route, unvetted, async |stack, outcome| self.preview(&preview, stack, outcome).await).await;
-            if !shown.iter().all(|outcome| outcome.status.is_success()) {
-                return Ok(Report { stacks: shown, ..report });
+        // What concerns the run as a whole is for the first part of its verification.
+        if task.part.as_ref().is_none_or(|part| task.verifies && part.index == 1) {
+            report.orphans = self.warn_of_orphans().await;
+            if let Some(review) = review {
+                shown = self.recall_plans(review, &preview).await?;
+            } else if is_interactive {
+                let route = Route { verb: "plan", stacks, order: Order::Edges, quiet: false };
+                let plan = async |stack, outcome: &mut Outcome| self.preview(&preview, stack, outcome).await;
+                shown = self.drive(route, unvetted, plan).await;
+                if !shown.iter().all(|outcome| outcome.status.is_success()) {
+                    return Ok(Report { stacks: shown, ..report });
+                }
             }
-        }
-        let refused = self.guard_run(&mut preview, &shown, review, &mut report.notes).await;
-        if !refused.is_empty() {
-            return Ok(Report { stacks: self.stopped_early(refused, Order::Waves), ..report });
+            let refused = self.guard_run(&mut preview, &shown, review, &mut report.notes).await;
+            if !refused.is_empty() {
+                return Ok(Report { stacks: refusal(refused), ..report });
+            }
         }
         if is_interactive && let Err(error) = self.ask_for_run(&shown, "Apply").await {
             return Ok(Report { stacks: shown, error: Some(error), ..report });
         }
 
-        let proposals = match review {
-            Some(review) => self.proposals_of(review).await?,
-            None => preview.proposals.into_inner(),
+        let (consent, proposals) = match review {
+            Some(review) if task.verifies => return self.end_verification(review, stacks, report),
+            Some(review) => (Consent::Saved(review), self.proposals_of(review, stacks).await?),
+            None if is_interactive => (Consent::Terminal, preview.proposals.into_inner()),
+            None => (Consent::Blanket, preview.proposals.into_inner()),
         };
-        self.record_ahead(&ahead).await?;
-        let consent = review.map_or(if is_interactive { Consent::Terminal } else { Consent::Blanket }, Consent::Saved);
         let rollout =
             Rollout { pass: Pass::over(&self.targets), goal: Goal::Deploy, consent, proposals: proposals.into() };
-        report.stacks = self.roll_out(&rollout).await;
+        if let Some(review) = review.filter(|_| task.part.is_some()) {
+            self.settle_upstreams(review, &rollout.pass, stacks).await?;
+        }
+        self.record_ahead(&ahead, stacks).await?;
+        report.stacks = self.roll_out(&rollout, stacks).await;
         self.name_outdated_dependents(&rollout.pass, &mut report);
         if let Some(review) = review {
-            self.leave_next_review(review, &mut report).await?;
+            let saved = review.progress.save();
+            report.error = saved.and(self.leave_next_review(review, &mut report).await).err();
         }
         Ok(report)
     }
 
-    async fn roll_out(&self, rollout: &Rollout<'_>) -> Vec<Outcome> {
-        let route = Route { verb: "up", stacks: &self.targets, order: Order::Waves, quiet: false };
+    fn end_verification(&self, review: &Review, stacks: &Selection, mut report: Report) -> Result<Report> {
+        // An interrupt cuts the guards short.
+        if self.host.processes.stop_reason().is_some() {
+            return Err(crate::process::interrupted());
+        }
+        review.progress.note_verified(stacks.iter().map(|&stack| &self.unit(stack).id))?;
+        report.notes.push(format!("The saved plan holds for {}. Nothing was applied.", counted(stacks.len(), "stack")));
+        Ok(report)
+    }
+
+    async fn roll_out(&self, rollout: &Rollout<'_>, stacks: &Selection) -> Vec<Outcome> {
+        let route = Route { verb: "up", stacks, order: Order::Waves, quiet: false };
         let resolve = async |stack, outcome: &mut Outcome| {
             self.real_place(&rollout.pass, stack).await?;
             self.real_inputs(&rollout.pass, stack, outcome).await.map(drop)
@@ -148,9 +180,9 @@ impl Session {
     }
 
     /// Writes every address that is known already in one go.
-    async fn record_ahead(&self, ahead: &Pass) -> Result<()> {
+    async fn record_ahead(&self, ahead: &Pass, stacks: &Selection) -> Result<()> {
         let mut places = Vec::new();
-        for &stack in &self.targets {
+        for &stack in stacks {
             if let Ok(Placement::Placed(place)) = self.placement(ahead, stack).await
                 && self.guard_address(stack, &place).await.is_ok()
             {
@@ -206,17 +238,26 @@ impl Session {
         if !report.stacks.iter().any(is_exceeded) || self.host.processes.stop_reason().is_some() {
             return Ok(());
         }
-        let unfinished = report.stacks.iter().filter(|outcome| !outcome.status.is_success());
-        let rest: Selection = unfinished.filter_map(|outcome| self.estate.find(&outcome.id)).collect();
-        let dir = review.dir.join("next");
-        self.upstream_states.forget(|_| true);
-        let next = self.plan_for_review(&rest, Some(&dir)).await?;
-        let envs = self.estate.envs.join(",");
-        let remedy = format!("review {0}/plan.md, then run `orch all up --plan {0} -e {envs}`", dir.display());
+        // A part lacks the other parts' stacks, and a review that rests on others is renewed with them.
+        let remedy = if review.task.part.is_some() || !review.rests_on().is_empty() {
+            review.how_to_renew()
+        } else {
+            let unfinished = report.stacks.iter().filter(|outcome| !outcome.status.is_success());
+            let rest: Selection = unfinished.filter_map(|outcome| self.estate.find(&outcome.id)).collect();
+            let dir = review.dir.join(NEXT);
+            self.upstream_states.forget(|_| true);
+            let next = self.plan_for_review(&rest, Some(&dir)).await?;
+            let (shown, envs) = (dir.display().to_string(), self.estate.envs.join(","));
+            report.next_review = Some((dir, Box::new(next)));
+            if review.task.refuses_local_state {
+                review.how_to_renew()
+            } else {
+                format!("review {shown}/plan.md, then run `orch all up --plan {shown} -e {envs}`")
+            }
+        };
         for outcome in report.stacks.iter_mut().filter(|outcome| is_exceeded(outcome)) {
             outcome.error = outcome.error.take().map(|error| error.remedy(remedy.clone()));
         }
-        report.next_review = Some((dir, Box::new(next)));
         Ok(())
     }
 }

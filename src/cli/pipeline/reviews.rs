@@ -1,0 +1,92 @@
+//! `all plan --out` and `all up --plan`, whole or in parts.
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+
+use crate::cli::context::{Breadth, Context};
+use crate::cli::flags::{Conduct, Many};
+use crate::cli::runs::{Scope, options, reports_in};
+use crate::cli::selection::Company;
+use crate::config::Estate;
+use crate::diagnostic::Result;
+use crate::engine::arguments;
+use crate::outcome::Report;
+use crate::run::parts::Part;
+use crate::run::{Options, Review, Session, Task, Vault};
+
+#[derive(Args)]
+pub struct Saving {
+    /// Save the plans and their reports for review; encrypted, if ORCH_PLAN_KEY is set
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Plan only this share of a wave, with the earlier waves' parts that are in DIR
+    #[arg(long, value_name = "WAVE:K/N", requires = "out")]
+    part: Option<Part>,
+    /// Plan nothing, and join the parts in DIR into one review
+    #[arg(long, requires = "out", conflicts_with = "part")]
+    merge: bool,
+}
+
+#[derive(Args)]
+pub struct Applying {
+    /// Apply what `all plan --out DIR` saved, and nothing beyond it
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["stacks", "tag", "exclude", "changed", "engine"])]
+    pub plan: Option<PathBuf>,
+    /// Make every check of the saved plan, and apply nothing
+    #[arg(long, requires = "plan")]
+    verify: bool,
+    /// Apply only this share of a wave, once the plan is verified and the earlier waves are done
+    #[arg(long, value_name = "WAVE:K/N", requires = "plan")]
+    part: Option<Part>,
+    /// Refuse stacks with local state, which a CI runner would lose
+    #[arg(long, requires = "plan")]
+    remote_state: bool,
+}
+
+impl Context {
+    pub fn plan_all(&self, many: &Many, saving: &Saving, conduct: &Conduct) -> Result<u8> {
+        let scope = Scope::Many(many);
+        let Some(dir) = saving.out.as_deref() else { return self.plan(scope, conduct) };
+        let session =
+            self.open(scope, Breadth::Chosen, Company::Upstreams, conduct, options(scope, conduct, "plan")?)?;
+        let mut result = match &saving.part {
+            Some(part) => self.supervise(&session, session.plan_part(dir, part))?,
+            None if saving.merge => self.supervise(&session, session.merge_parts(dir))?,
+            None => self.supervise(&session, session.plan(Some(dir)))?,
+        };
+        let mut files = Vec::new();
+        if let Some(report) = result.as_mut().ok().filter(|_| saving.part.is_none()) {
+            files.extend(reports_in(dir));
+            note_saved(dir, &session, report)?;
+        }
+        Ok(self.end(result, &files, conduct.detailed_exitcode))
+    }
+
+    pub fn up_as_reviewed(&self, dir: &Path, flags: &Applying, conduct: &Conduct) -> Result<u8> {
+        let task = Task { part: flags.part.clone(), verifies: flags.verify, refuses_local_state: flags.remote_state };
+        let review = Review::open(dir, task)?;
+        let session = self.session_of_review(&review, self.estate(Breadth::WithDependents)?, conduct)?;
+        let result = self.supervise(&session, session.up(Some(&review)))?;
+        Ok(if flags.verify { self.conclude(&result?, false) } else { self.end(result, &[], false) })
+    }
+
+    pub(super) fn session_of_review(&self, review: &Review, estate: Estate, conduct: &Conduct) -> Result<Session> {
+        let options = Options {
+            engine_arguments: arguments::check("plan", &review.arguments())?,
+            ..options(Scope::Many(&Many::default()), conduct, "plan")?
+        };
+        let targets = review.stacks(&estate)?;
+        self.session(estate, targets, &conduct.guards, options)
+    }
+}
+
+fn note_saved(dir: &Path, session: &Session, report: &mut Report) -> Result<()> {
+    let (dir, envs) = (dir.display(), session.estate.envs.join(","));
+    let how = if Vault::from_environment()?.has_key() { "encrypted" } else { "which holds secrets" };
+    let saved = format!(
+        "Saved in {dir}, {how}. Review {dir}/plan.md or plan.html, then run `orch all up --plan {dir} -e {envs}`."
+    );
+    report.notes.extend(report.succeeded().then_some(saved));
+    Ok(())
+}

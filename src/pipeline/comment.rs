@@ -1,0 +1,104 @@
+//! Keeps one comment on a pull or merge request up to date.
+
+use serde_json::{Value as Json, json};
+
+use crate::diagnostic::{Error, Kind, Result};
+use crate::secret;
+
+const PAGE: usize = 100;
+
+/// The request that the job runs for, and how its comments are reached.
+pub struct Request {
+    comments: String,
+    /// One comment is at this, followed by its id.
+    comment: String,
+    /// The verb that edits a comment.
+    edit: &'static str,
+    /// Where the token's own user is found. GitHub's workflow token has none: it writes as a bot.
+    user: Option<String>,
+    token: String,
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+#[expect(deprecated, reason = "ring builds for every target without further tools")]
+fn agent() -> ureq::Agent {
+    let tls = ureq::tls::TlsConfig::builder()
+        .root_certs(ureq::tls::RootCerts::PlatformVerifier)
+        .unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into());
+    let limit = Some(std::time::Duration::from_secs(60));
+    ureq::Agent::config_builder().tls_config(tls.build()).timeout_global(limit).build().into()
+}
+
+impl Request {
+    /// `Err` holds what is lacking.
+    pub fn from_environment() -> Result<Request, String> {
+        let needed = |name: &str| variable(name).ok_or_else(|| format!("{name} is not set"));
+        let request = if let Some(number) = variable("CI_MERGE_REQUEST_IID") {
+            let (api, project) = (needed("CI_API_V4_URL")?, needed("CI_MERGE_REQUEST_PROJECT_ID")?);
+            let comments = format!("{api}/projects/{project}/merge_requests/{number}/notes");
+            let (user, token) = (Some(format!("{api}/user")), needed("ORCH_GITLAB_TOKEN")?);
+            Request { comment: comments.clone(), comments, edit: "PUT", user, token }
+        } else {
+            let reference = variable("GITHUB_REF").unwrap_or_default();
+            let number = reference.strip_prefix("refs/pull/").and_then(|rest| rest.split('/').next());
+            let number = number.ok_or("this job is not for a pull or merge request")?;
+            let issues = format!("{}/repos/{}/issues", needed("GITHUB_API_URL")?, needed("GITHUB_REPOSITORY")?);
+            let (comments, comment) = (format!("{issues}/{number}/comments"), format!("{issues}/comments"));
+            Request { comments, comment, edit: "PATCH", user: None, token: needed("GITHUB_TOKEN")? }
+        };
+        secret::register_text(&request.token);
+        Ok(request)
+    }
+
+    /// Edits the comment that orch left for `topic`, or else adds it. Returns whether there was one.
+    pub fn keep(&self, topic: &str, text: &str) -> Result<bool> {
+        let marker = format!("<!-- orch plan {} -->", &crate::digest::of_parts([topic])[..16]);
+        let body = json!({"body": format!("{marker}\n{text}")});
+        match self.find(&marker)? {
+            Some(id) => self.call(self.edit, &format!("{}/{id}", self.comment), Some(&body)).map(|_| true),
+            None => self.call("POST", &self.comments, Some(&body)).map(|_| false),
+        }
+    }
+
+    /// Anyone can copy the marker, so the author counts too.
+    fn find(&self, marker: &str) -> Result<Option<u64>> {
+        let user = self.user.as_ref().map(|url| self.call("GET", url, None)).transpose()?;
+        let is_ours = |comment: &&Json| {
+            let is_author = match &user {
+                Some(user) => comment["author"]["id"] == user["id"],
+                None => comment["user"]["type"] == "Bot",
+            };
+            is_author && comment["body"].as_str().is_some_and(|body| body.starts_with(marker))
+        };
+        for page in 1.. {
+            let answer = self.call("GET", &format!("{}?per_page={PAGE}&page={page}", self.comments), None)?;
+            let comments = answer.as_array().map_or(&[][..], Vec::as_slice);
+            if let Some(found) = comments.iter().find(is_ours) {
+                return Ok(found["id"].as_u64());
+            }
+            if comments.len() < PAGE {
+                break;
+            }
+        }
+        Ok(None)
+    }
+
+    fn call(&self, verb: &str, url: &str, body: Option<&Json>) -> Result<Json> {
+        let failure = |why: &dyn std::fmt::Display| -> Error {
+            let error = Kind::Command.error(format!("cannot comment: {verb} {url}: {why}"));
+            error.remedy("the token needs `pull-requests: write` on GitHub, and the `api` scope on GitLab")
+        };
+        let request = ureq::http::Request::builder()
+            .method(verb)
+            .uri(url)
+            .header("Authorization", format!("Bearer {}", self.token))
+            .header("Content-Type", "application/json")
+            .body(body.map(Json::to_string).unwrap_or_default());
+        let answer = agent().run(request.map_err(|error| failure(&error))?);
+        let reader = answer.map_err(|error| failure(&error))?.into_body().into_reader();
+        serde_json::from_reader(std::io::BufReader::new(reader)).map_err(|error| failure(&error))
+    }
+}

@@ -1,1 +1,0 @@
-//! One run, spread over several machines.

@@ -1,0 +1,217 @@
+//! A saved review: the directory that `all plan --out` writes and `all up --plan` applies.
+//!
+//! `docs/ci-review.md` describes its format.
+
+mod account;
+mod checking;
+mod progress;
+mod saving;
+mod vault;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+pub(super) use self::account::Account;
+use self::progress::Progress;
+pub use self::vault::{KEY_VARIABLE, Vault};
+use super::approval::{Binding, Description};
+use super::parts::Part;
+use super::upstream::Nulls;
+use crate::config::Estate;
+use crate::diagnostic::{Error, IoContext, Kind, Result, listed};
+use crate::files;
+use crate::graph::Selection;
+use crate::id::StackId;
+
+const VERSION: u32 = 1;
+const INDEX: &str = "review.json";
+const STACKS: &str = "stacks";
+pub(super) const PARTS: &str = "parts";
+pub(super) const NEXT: &str = "next";
+const NOTICE: &str = "This directory holds secrets: saved plans contain every input and sensitive value. Only plan.md and plan.html are fit to share.";
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Index {
+    version: u32,
+    notice: String,
+    /// Differs for every plan that is saved, so that nothing of an earlier one passes for this one's.
+    pub id: String,
+    /// Whether every stack could be planned or deferred.
+    pub complete: bool,
+    envs: Vec<String>,
+    pub arguments: Vec<String>,
+    /// Of a part: a digest of the whole that it is a part of.
+    pub whole: Option<String>,
+    /// The stacks whose planned outputs it took from another saved plan, with that one's `id`.
+    pub rests_on: BTreeMap<String, String>,
+    /// By `name@env`, as are the accounts. Empty unless it is complete.
+    pub stacks: BTreeMap<String, Entry>,
+    pub accounts: BTreeMap<String, Account>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Entry {
+    inputs: Outline,
+    binding: Option<Binding>,
+    approved: Description,
+    exact: Option<ExactEntry>,
+}
+
+/// Digests of a stack's inputs, with the outputs of the review's own stacks left open.
+#[derive(PartialEq, Eq, Serialize, Deserialize)]
+struct Outline {
+    /// Of all that went into them.
+    all: String,
+    /// Of each input and generated file.
+    each: BTreeMap<String, String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct ExactEntry {
+    inputs: String,
+    nulls: Nulls,
+    /// The digest of each file as it is stored, the plan included. Empty if there is nothing to do.
+    files: BTreeMap<PathBuf, String>,
+}
+
+/// What a run does with a review.
+#[derive(Clone, Default)]
+pub struct Task {
+    pub part: Option<Part>,
+    /// Make every check, and apply nothing.
+    pub verifies: bool,
+    pub refuses_local_state: bool,
+}
+
+pub struct Review {
+    pub dir: PathBuf,
+    pub(super) task: Task,
+    pub(super) progress: Progress,
+    index: std::cell::RefCell<Index>,
+    vault: Vault,
+}
+
+pub(super) fn stack_dir(dir: &Path, id: &StackId) -> PathBuf {
+    dir.join(STACKS).join(&*id.env).join(id.flat_name())
+}
+
+/// The stack that a key of the index names.
+pub(super) fn find(estate: &Estate, key: &str) -> Option<usize> {
+    let (name, env) = key.split_once('@')?;
+    estate.find(&StackId::new(name, env)).filter(|&stack| !estate.units[stack].external)
+}
+
+/// Only an earlier review is ever replaced.
+pub(super) fn check_destination(dir: &Path) -> Result<()> {
+    Vault::from_environment()?;
+    let is_index = |path: &Path| files::read_text(path).is_ok_and(|text| text.contains(NOTICE));
+    let is_review = is_index(&dir.join(INDEX)) || vault::encrypted(&dir.join(INDEX)).is_file();
+    let is_unused = files::list(dir).iter().all(|path| [".gitignore", PARTS].contains(&files::name(path)));
+    if dir.is_file() || !is_review && !is_unused {
+        return Err(Kind::Usage
+            .error(format!("{} holds something other than a saved plan", dir.display()))
+            .remedy("give `--out` a new or empty directory"));
+    }
+    Ok(())
+}
+
+pub(super) fn create_dir(dir: &Path) -> Result<()> {
+    use std::os::unix::fs::PermissionsExt;
+    files::create_ignored_dir(dir)?;
+    std::fs::set_permissions(dir, std::fs::Permissions::from_mode(0o700)).cannot("restrict", dir)
+}
+
+impl Index {
+    /// Replaces what `dir` held with a review that is not complete, which stays if this run is killed.
+    pub fn begin(dir: &Path, envs: &[String], arguments: &[String], vault: &Vault) -> Result<Index> {
+        let moment = format!("{:?} {} {}", std::time::SystemTime::now(), std::process::id(), dir.display());
+        let index = Index {
+            version: VERSION,
+            notice: NOTICE.into(),
+            id: crate::digest::of_parts([moment]),
+            envs: envs.to_vec(),
+            arguments: arguments.to_vec(),
+            ..Index::default()
+        };
+        create_dir(dir)?;
+        index.write(dir, vault)?;
+        [STACKS, NEXT].iter().try_for_each(|old| files::remove(&dir.join(old)))?;
+        progress::remove(dir).map(|()| index)
+    }
+
+    pub fn read(dir: &Path, vault: &Vault) -> Result<Option<Index>> {
+        vault.read_versioned(&dir.join(INDEX), VERSION)
+    }
+
+    pub fn write(&self, dir: &Path, vault: &Vault) -> Result<()> {
+        vault.write(&dir.join(INDEX), files::pretty_json(self).as_bytes())
+    }
+
+    /// The stacks that have been applied from it, or found to need nothing.
+    pub fn finished(&self, dir: &Path, vault: &Vault) -> Result<Vec<String>> {
+        Ok(Progress::read(dir, &self.id, &Task::default(), vault)?.finished())
+    }
+}
+
+impl Review {
+    pub fn open(dir: &Path, task: Task) -> Result<Review> {
+        let vault = Vault::from_environment()?;
+        let index = Index::read(dir, &vault)?.ok_or_else(|| {
+            let error = Kind::Usage.error(format!("{} holds no saved plan", dir.display()));
+            error.remedy(if dir.join(PARTS).is_dir() {
+                format!("join its parts with `orch all plan --out {} --merge`", dir.display())
+            } else {
+                "write one with `orch all plan --out DIR`".into()
+            })
+        })?;
+        if index.whole.is_some() {
+            let error = Kind::Usage.error(format!("{} holds only a part of a plan", dir.display()));
+            return Err(error.remedy("join the parts with `orch all plan --out DIR --merge`, and apply that"));
+        }
+        let progress = Progress::read(dir, &index.id, &task, &vault)?;
+        Ok(Review { dir: dir.to_owned(), task, progress, index: index.into(), vault })
+    }
+
+    pub fn id(&self) -> String {
+        self.index.borrow().id.clone()
+    }
+
+    /// The engine arguments that it was planned with.
+    pub fn arguments(&self) -> Vec<String> {
+        self.index.borrow().arguments.clone()
+    }
+
+    pub(super) fn rests_on(&self) -> BTreeMap<String, String> {
+        self.index.borrow().rests_on.clone()
+    }
+
+    /// The review's stacks, if it is for this estate.
+    pub fn stacks(&self, estate: &Estate) -> Result<Selection> {
+        let index = self.index.borrow();
+        if index.envs.len() != estate.envs.len() || !index.envs.iter().all(|env| estate.envs.contains(env)) {
+            let (then, now) = (listed(&index.envs), listed(&estate.envs));
+            let error = Kind::StaleReview.error(format!("the saved plan is for {then}, not {now}"));
+            return Err(error.remedy(format!("if that is the env to change, add `-e {}`", index.envs.join(","))));
+        }
+        if !index.complete {
+            let error = Kind::StaleReview.error("the saved plan is incomplete: some stacks could not be planned");
+            return Err(error.remedy(self.how_to_renew()));
+        }
+        let gone = |key: &str| self.stale(&format!("stack `{key}` is no longer in the project"));
+        index.stacks.keys().map(|key| find(estate, key).ok_or_else(|| gone(key))).collect()
+    }
+
+    pub(super) fn stale(&self, why: &str) -> Error {
+        Kind::StaleReview.error(format!("the saved plan is stale: {why}")).remedy(self.how_to_renew())
+    }
+
+    pub(super) fn how_to_renew(&self) -> String {
+        if self.task.part.is_some() || self.task.refuses_local_state {
+            return "plan and review again: start the pipeline anew".into();
+        }
+        let envs = self.index.borrow().envs.join(",");
+        format!("plan and review again: `orch all plan --out {} -e {envs}`", self.dir.display())
+    }
+}

@@ -1,0 +1,254 @@
+{% set prepare %}
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+          # A pull request is compared with its merge base.
+          fetch-depth: ${{ github.event_name != 'pull_request' && 1 || 0 }}
+      - uses: ./.github/actions/orch-setup
+        with:
+          env: ${{ env.ORCH_ENV }}
+          role: ${{ vars.ORCH_{{ env.variable }}_ACCESS_ROLE }}
+          aws-region: ${{ vars.AWS_REGION }}
+{%- endset %}
+{% set prepare_to_plan = prepare | replace("_ACCESS_ROLE }", "_PLAN_ROLE }") %}
+{% set prepare_to_apply = prepare | replace("_ACCESS_ROLE }", "_APPLY_ROLE }") %}
+{% set fetch_plan %}
+      - uses: actions/download-artifact@v5
+        with:
+          name: orch.{{ env.id }}.plan
+          path: "{{ prefix }}.orch/plan"
+      - name: Fetch what earlier jobs and attempts have done
+        uses: actions/download-artifact@v5
+        with:
+          pattern: orch.{{ env.id }}.progress.*
+          merge-multiple: true
+          path: "{{ prefix }}.orch/plan{{ "/progress" if distribute }}"
+{%- endset %}
+name: "orch: {{ env.text }}"
+
+on:
+  workflow_call:
+    secrets:
+      ORCH_PLAN_KEY:
+        description: Encrypts saved plans. `orch ci key` makes one.
+        required: true
+
+env:
+  ORCH_ENV: {{ env.name }}
+  ORCH_PLAN_KEY: ${{ secrets.ORCH_PLAN_KEY }}
+  # Empty, except in a pull request.
+  ORCH_BASE: ${{ github.event.pull_request.base.sha }}
+
+defaults:
+  run:
+    shell: bash
+    working-directory: {{ dir }}
+
+permissions:
+  contents: read
+  id-token: write
+
+jobs:
+{% for stage in env.stages if distribute %}
+  plan-{{ stage.waves }}:
+    name: Plan {{ stage.title }}, part ${{ matrix.part }}
+{% if stage.before %}
+    needs: plan-{{ stage.before }}
+{% else %}
+    if: github.event_name != 'schedule'
+{% endif %}
+    runs-on: {{ runner }}
+    strategy:
+      fail-fast: false
+      matrix:
+        part: {{ stage.parts }}
+    env:
+      PART: ${{ matrix.part }}
+    steps:
+{{ prepare_to_plan }}
+{% if stage.before %}
+      - name: Fetch the plans of the earlier waves
+        uses: actions/download-artifact@v5
+        with:
+          pattern: orch.{{ env.id }}.part.*
+          merge-multiple: true
+          path: "{{ prefix }}.orch/plan/parts"
+{% endif %}
+      - name: Plan
+        run: >-
+          orch all plan ${ORCH_BASE:+"--changed=$ORCH_BASE"} --locked --lock-timeout 10m
+          --out .orch/plan --part "{{ stage.waves }}:$PART/{{ stage.width }}"
+      - uses: actions/upload-artifact@v4
+        if: ${{ !cancelled() }}
+        with:
+          name: orch.{{ env.id }}.part.{{ stage.waves }}.${{ matrix.part }}
+          # An artifact starts at the first wildcard, so this one holds the part's own directory.
+          path: "{{ prefix }}.orch/plan/parts/{{ stage.waves }}[.]${{ matrix.part }}/**"
+          include-hidden-files: true
+          overwrite: true
+          retention-days: 7
+
+{% endfor %}
+  plan:
+    name: {{ "Merge the plans" if distribute else "Plan" }}
+{% if distribute %}
+    needs: plan-{{ env.stages[-1].waves }}
+    # After a failure too, so that the report names it.
+    if: ${{ !cancelled() && github.event_name != 'schedule' }}
+{% else %}
+    if: github.event_name != 'schedule'
+{% endif %}
+    runs-on: {{ runner }}
+    permissions:
+      contents: read
+      id-token: write
+      pull-requests: write
+    outputs:
+      changes: ${{ steps.plan.outputs.changes }}
+    steps:
+{{ prepare_to_plan }}
+{% if distribute %}
+      - uses: actions/download-artifact@v5
+        with:
+          pattern: orch.{{ env.id }}.part.*
+          merge-multiple: true
+          path: "{{ prefix }}.orch/plan/parts"
+{% endif %}
+      - name: {{ "Merge" if distribute else "Plan" }}
+        id: plan
+        run: |
+          code=0
+          orch all plan ${ORCH_BASE:+"--changed=$ORCH_BASE"} --locked --lock-timeout 10m \
+            --out .orch/plan{{ " --merge" if distribute }} --detailed-exitcode || code=$?
+          if [ "$code" = 2 ]; then echo changes=true >>"$GITHUB_OUTPUT"; else exit "$code"; fi
+      - name: Bring the comment up to date
+        if: ${{ !cancelled() && github.event_name == 'pull_request' }}
+        env:
+          GITHUB_TOKEN: ${{ github.token }}
+        run: orch ci comment .orch/plan/plan.md
+      - name: Keep the encrypted plan and its reports
+        if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v4
+        with:
+          name: orch.{{ env.id }}.plan
+          path: "{{ prefix }}.orch/plan"
+          include-hidden-files: true
+          overwrite: true
+          retention-days: 30
+{% if distribute %}
+
+  # GitHub asks again for every later job that names an environment with reviewers, so only this one does.
+  approve:
+    name: Approve
+    needs: plan
+    if: github.event_name != 'pull_request' && needs.plan.outputs.changes == 'true'
+    environment: {{ env.name }}
+    runs-on: {{ runner }}
+    permissions: {}
+    steps:
+      - working-directory: .
+        run: echo Approved
+
+  verify:
+    name: Verify, part ${{ matrix.part }}
+    needs: approve
+    runs-on: {{ runner }}
+    strategy:
+      fail-fast: false
+      matrix:
+        part: {{ env.parts }}
+    env:
+      PART: ${{ matrix.part }}
+    steps:
+{{ prepare_to_plan }}
+{{ fetch_plan }}
+      - name: Check that the plan still holds
+        run: orch all up --plan .orch/plan --locked --lock-timeout 10m --verify --part "$PART/{{ env.width }}"
+      - uses: actions/upload-artifact@v4
+        with:
+          name: orch.{{ env.id }}.progress.verified.${{ matrix.part }}
+          path: "{{ prefix }}.orch/plan/progress/verified.${{ matrix.part }}.json.age"
+          include-hidden-files: true
+          overwrite: true
+          retention-days: 30
+{% endif %}
+{% for stage in env.stages %}
+{% set label %}{% if distribute %}{{ stage.waves }}.${{ matrix.part }}{% else %}all{% endif %}{% endset %}
+
+{% if distribute %}
+  apply-{{ stage.waves }}:
+    name: Apply {{ stage.title }}, part ${{ matrix.part }}
+    needs: {{ "apply-" ~ stage.before if stage.before else "verify" }}
+    environment: "{{ env.text }}-apply"
+    strategy:
+      # A failure must not cancel the applies beside it.
+      fail-fast: false
+      matrix:
+        part: {{ stage.parts }}
+    env:
+      PART: ${{ matrix.part }}
+{% else %}
+  apply:
+    name: Apply
+    needs: plan
+    if: github.event_name != 'pull_request' && needs.plan.outputs.changes == 'true'
+    environment: {{ env.name }}
+{% endif %}
+    runs-on: {{ runner }}
+    steps:
+{{ prepare_to_apply }}
+{{ fetch_plan }}
+      # A cancelled step's processes are killed within ten seconds. The shield keeps orch from among them.
+      - name: Apply the saved plan
+        timeout-minutes: 330
+        run: >-
+          exec orch ci shield -- all up --plan .orch/plan --locked --lock-timeout 10m
+          {{ '--part "' ~ stage.waves ~ ':$PART/' ~ stage.width ~ '"' if distribute else "--remote-state" }}
+      - name: Wait for the engines, and rescue state that they could not save
+        if: always()
+        run: orch ci finish --rescue .orch/rescued
+      - uses: actions/upload-artifact@v4
+        if: always()
+        with:
+          name: orch.{{ env.id }}.rescued.{{ label }}.${{ github.run_attempt }}
+          path: "{{ prefix }}.orch/rescued"
+          if-no-files-found: ignore
+          include-hidden-files: true
+      - uses: actions/upload-artifact@v4
+        if: always()
+        with:
+          name: orch.{{ env.id }}.progress.{{ label }}
+          path: "{{ prefix }}.orch/plan/{{ "progress/" ~ label if distribute else "progress" }}.json.age"
+          if-no-files-found: ignore
+          include-hidden-files: true
+          overwrite: true
+          retention-days: 30
+{% if not distribute %}
+      - name: Keep the plan of what went beyond the approval
+        uses: actions/upload-artifact@v4
+        if: failure()
+        with:
+          name: orch.{{ env.id }}.next
+          path: "{{ prefix }}.orch/plan/next"
+          if-no-files-found: ignore
+          include-hidden-files: true
+          overwrite: true
+          retention-days: 30
+{% endif %}
+{% endfor %}
+
+  drift:
+    name: Look for drift
+    if: github.event_name == 'schedule'
+    runs-on: {{ runner }}
+{% if distribute %}
+    strategy:
+      fail-fast: false
+      matrix:
+        part: {{ env.parts }}
+    env:
+      PART: ${{ matrix.part }}
+{% endif %}
+    steps:
+{{ prepare_to_plan }}
+      - run: orch all drift --lock-timeout 10m{{ ' --part "$PART/' ~ env.width ~ '"' if distribute }}

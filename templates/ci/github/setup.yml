@@ -1,0 +1,57 @@
+# Every job of the orch workflows starts with this. It is yours to edit: `orch ci github` writes it only once.
+name: Set up orch
+description: Installs orch, restores the provider store, and signs in to the cloud with OIDC
+
+inputs:
+  env:
+    description: The env that the job is for
+    default: ""
+  role:
+    description: An AWS role ARN, a Google workload identity provider, or an Azure client ID
+    default: ""
+  aws-region:
+    description: The region in which to assume an AWS role
+    default: ""
+
+runs:
+  using: composite
+  steps:
+    - uses: actions/cache@v4
+      with:
+        path: ~/.local/orch
+        key: orch-{{ version }}-${{ runner.os }}-${{ runner.arch }}
+    # Downloading a release binary here is quicker on a cold cache.
+    - name: Install orch
+      shell: bash
+      run: |
+        command -v orch && exit
+        [ -x ~/.local/orch/bin/orch ] || cargo install --locked --root ~/.local/orch tf-orch@{{ version }}
+        echo ~/.local/orch/bin >>"$GITHUB_PATH"
+
+    - name: Cache providers, modules and engines
+      if: inputs.env != ''
+      uses: actions/cache@v4
+      with:
+        path: ~/.cache/orch
+        key: orch-store-${{ runner.os }}-${{ runner.arch }}-${{ hashFiles('**/.terraform.lock.hcl', '**/locks/**.hcl', '**/stacks.lock') }}
+        restore-keys: orch-store-${{ runner.os }}-${{ runner.arch }}-
+
+    - name: Sign in to AWS
+      if: startsWith(inputs.role, 'arn:')
+      uses: aws-actions/configure-aws-credentials@v5
+      with:
+        role-to-assume: ${{ inputs.role }}
+        aws-region: ${{ inputs.aws-region }}
+        # It must outlast the longest apply. The role's own maximum is an hour, unless you raise it.
+        role-duration-seconds: 3600
+    - name: Sign in to Google Cloud
+      if: startsWith(inputs.role, 'projects/')
+      uses: google-github-actions/auth@v3
+      with:
+        workload_identity_provider: ${{ inputs.role }}
+    - name: Sign in to Azure
+      if: inputs.role != '' && !startsWith(inputs.role, 'arn:') && !startsWith(inputs.role, 'projects/')
+      shell: bash
+      env:
+        ROLE: ${{ inputs.role }}
+      run: printf 'ARM_USE_OIDC=true\nARM_CLIENT_ID=%s\n' "$ROLE" >>"$GITHUB_ENV"

@@ -1,0 +1,103 @@
+include:
+  - local: /.gitlab/orch/jobs.yml
+
+# Stages give the order, so that no job comes near the limit of 50 `needs`.
+stages:
+{% for stage in env.stages %}
+  - plan-{{ stage.waves }}
+{% endfor %}
+  - merge
+  - approve
+  - verify
+{% for stage in env.stages %}
+  - apply-{{ stage.waves }}
+{% endfor %}
+  - drift
+
+variables:
+  ORCH_ENV: {{ env.name }}
+  ORCH_ROLE: $ORCH_{{ env.variable }}_PLAN_ROLE
+
+.orch-rules:
+  plan: &plan
+    - if: $ORCH_EVENT == "review" || $ORCH_EVENT == "release"
+  release: &release
+    - if: $ORCH_EVENT == "release"
+{% for stage in env.stages %}
+
+plan-{{ stage.waves }}:
+  extends: .orch-plan
+  stage: plan-{{ stage.waves }}
+  rules: *plan
+{% if stage.width > 1 %}
+  parallel: {{ stage.width }}
+{% endif %}
+  variables:
+    ORCH_WAVES: "{{ stage.waves }}"
+  artifacts:
+    expire_in: 7 days
+    paths: ["{{ prefix }}.orch/plan/parts/{{ stage.waves }}.*/"]
+{% endfor %}
+
+merge:
+  extends: .orch-plan
+  stage: merge
+  # After a failure too, so that the report names it.
+  rules:
+    - if: $ORCH_EVENT == "review" || $ORCH_EVENT == "release"
+      when: always
+{% if not env.auto %}
+
+approve:
+  stage: approve
+  rules: *release
+  when: manual
+  allow_failure: false
+  environment: {{ env.environment }}
+  dependencies: []
+  variables:
+    GIT_STRATEGY: none
+  script: [echo Approved]
+{% endif %}
+
+verify:
+  extends: .orch
+  stage: verify
+  rules: *release
+  needs: [merge{{ ", approve" if not env.auto }}]
+{% if env.width > 1 %}
+  parallel: {{ env.width }}
+{% endif %}
+  script:
+    - cd "$ORCH_DIR"
+    - >-
+      orch all up --plan .orch/plan --locked --lock-timeout 10m
+      --verify --part "${CI_NODE_INDEX:-1}/${CI_NODE_TOTAL:-1}"
+  artifacts:
+    expire_in: 30 days
+    paths: ["{{ prefix }}.orch/plan/progress/"]
+{% for stage in env.stages %}
+
+apply-{{ stage.waves }}:
+  extends: .orch-apply
+  stage: apply-{{ stage.waves }}
+  rules: *release
+  dependencies: [merge, verify{% for earlier in env.stages[:loop.index0] %}, apply-{{ earlier.waves }}{% endfor %}]
+{% if stage.width > 1 %}
+  parallel: {{ stage.width }}
+{% endif %}
+  # A protected environment would ask again for each job, so only `approve` names that one.
+  environment: {{ env.environment_of_parts }}
+  variables:
+    ORCH_WAVES: "{{ stage.waves }}"
+    ORCH_ROLE: $ORCH_{{ env.variable }}_APPLY_ROLE
+{% endfor %}
+
+drift:
+  extends: .orch-drift
+  stage: drift
+  rules:
+    - if: $ORCH_EVENT == "drift"
+{% if env.width > 1 %}
+  parallel: {{ env.width }}
+{% endif %}
