@@ -36,6 +36,11 @@ pub enum Event<'a> {
         text: &'a str,
         notable: bool,
     },
+    /// Of a download: bytes so far, and in all if that is known. `None` ends it.
+    Progress {
+        title: &'a str,
+        bytes: Option<(u64, Option<u64>)>,
+    },
     Note {
         label: &'a str,
         text: &'a str,
@@ -118,6 +123,10 @@ impl Log {
 
     pub fn status(&self, text: &str) {
         self.sink.emit(Event::Status { label: &self.label, text });
+    }
+
+    pub fn progress(&self, title: &str, bytes: Option<(u64, Option<u64>)>) {
+        self.sink.emit(Event::Progress { title, bytes });
     }
 
     pub fn note(&self, text: &str) {

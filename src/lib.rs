@@ -28,5 +28,6 @@ mod scaffold;
 mod schedule;
 mod secret;
 mod value;
+mod web;
 
 pub use cli::main;

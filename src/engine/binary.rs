@@ -9,7 +9,7 @@ use regex::Regex;
 use serde::{Deserialize, Serialize};
 
 use super::Host;
-use crate::config::find_on_path;
+use crate::config::{Release, find_on_path};
 use crate::diagnostic::{Kind, Result};
 use crate::event::Log;
 use crate::module::Dialect;
@@ -47,12 +47,52 @@ impl Binary {
     }
 }
 
+fn check_age(dialect: Dialect, version: &str) -> Result<()> {
+    let (name, oldest) = if dialect == Dialect::OpenTofu { ("OpenTofu", 9) } else { ("Terraform", 5) };
+    if super::versions::numbers(version) >= vec![1, oldest] {
+        return Ok(());
+    }
+    let error = Kind::Engine.error(format!("{name} {version} is too old"));
+    Err(error.remedy("use OpenTofu 1.9 or later, or Terraform 1.5 or later"))
+}
+
 impl Host {
     /// The engine that an `engine` setting names.
     pub async fn binary(&self, setting: &str, log: &Log) -> Result<Rc<Binary>> {
-        self.binaries
-            .get(setting.to_owned(), async { self.identify(self.locate(setting)?, log).await.map(Rc::new) })
-            .await
+        let find = async {
+            match Release::of(setting)? {
+                Some(release) => self.released(&release, log).await,
+                None => self.identify(self.locate(setting)?, log).await,
+            }
+        };
+        self.binaries.get(setting.to_owned(), async { find.await.map(Rc::new) }).await
+    }
+
+    /// That very version: from the cache, from anywhere on `PATH`, or else downloaded.
+    async fn released(&self, release: &Release, log: &Log) -> Result<Binary> {
+        check_age(release.dialect, &release.version)?;
+        let is_wanted = |binary: &Binary| binary.dialect() == release.dialect && binary.version == release.version;
+        let search_path = std::env::var_os("PATH").unwrap_or_default();
+        let on_path =
+            std::env::split_paths(&search_path).filter_map(|dir| std::path::absolute(dir.join(release.program)).ok());
+        for path in release.cached_path().into_iter().chain(on_path).filter(|path| path.is_file()) {
+            match self.identify(path, log).await {
+                Ok(binary) if is_wanted(&binary) => return Ok(binary),
+                Err(error) if error.kind == Kind::Interrupted => return Err(error),
+                _ => {}
+            }
+        }
+        let path = self.download_engine(release, log).await?;
+        let remedy = format!("delete {} to download it again", files::parent(&path).display());
+        match self.identify(path, log).await {
+            Ok(binary) if is_wanted(&binary) => Ok(binary),
+            Ok(binary) => {
+                let message = format!("the download of {} {} is {}", release.program, release.version, binary.title());
+                Err(Kind::Engine.error(message).remedy(format!("check the mirror, and {remedy}")))
+            }
+            Err(error) if error.kind == Kind::Interrupted => Err(error),
+            Err(error) => Err(error.remedy(remedy)),
+        }
     }
 
     fn locate(&self, setting: &str) -> Result<PathBuf> {
@@ -68,7 +108,7 @@ impl Host {
         find_on_path(setting).and_then(|path| std::path::absolute(path).ok()).ok_or_else(|| {
             let error = Kind::Engine.error(format!("the engine `{setting}` is not on PATH"));
             error.remedy(
-                "install OpenTofu or Terraform, or set `engine` in stacks.yaml to `tofu`, `terraform` or a path",
+                "install OpenTofu or Terraform, or put `engine: tofu@1.11.5` in stacks.yaml to have orch download it",
             )
         })
     }
@@ -100,10 +140,7 @@ impl Host {
         };
         let binary =
             Binary { path, is_opentofu: &found[1] == "OpenTofu", version: found[2].into(), platform: found[3].into() };
-        if !binary.is_at_least(9, 5) {
-            let error = Kind::Engine.error(format!("{} is too old", binary.title()));
-            return Err(error.remedy("install OpenTofu 1.9 or later, or Terraform 1.5 or later"));
-        }
+        check_age(binary.dialect(), &binary.version)?;
         memo.into_iter().for_each(|memo| drop(files::write_private(&memo, files::pretty_json(&binary))));
         Ok(binary)
     }

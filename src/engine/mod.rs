@@ -18,6 +18,7 @@ mod preview;
 mod provider_faults;
 mod provider_locking;
 mod reader;
+mod release;
 pub mod rescue;
 mod sources;
 mod state;

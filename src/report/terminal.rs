@@ -21,6 +21,7 @@ pub struct Terminal {
     is_verbose: bool,
     pass: RefCell<Pass>,
     warned: RefCell<HashSet<String>>,
+    downloads: RefCell<HashMap<String, ProgressBar>>,
     /// Lines that would have run into an open question.
     held: RefCell<Option<Vec<Passage>>>,
     /// Whether the outcomes of the last pass have been shown as a table.
@@ -45,6 +46,7 @@ impl Terminal {
             is_verbose,
             pass: RefCell::default(),
             warned: RefCell::default(),
+            downloads: RefCell::default(),
             held: RefCell::default(),
             has_summarised: Cell::new(false),
         }
@@ -110,6 +112,24 @@ impl Terminal {
         }
     }
 
+    fn remove(&self, bar: &ProgressBar) {
+        bar.finish_and_clear();
+        self.printer.live.remove(bar);
+    }
+
+    fn show_download(&self, title: &str, bytes: Option<(u64, Option<u64>)>) {
+        let mut downloads = self.downloads.borrow_mut();
+        let Some((done, total)) = bytes else {
+            return downloads.remove(title).iter().for_each(|bar| self.remove(bar));
+        };
+        let bar = downloads.entry(title.to_owned()).or_insert_with(|| {
+            let bar = ProgressBar::no_length().with_prefix(title.to_owned());
+            self.bar(bar, "{prefix} {bar:24.green/dim} {bytes}/{total_bytes}")
+        });
+        total.into_iter().for_each(|total| bar.set_length(total));
+        bar.set_position(done);
+    }
+
     fn show_diff(&self, outcome: &Outcome) {
         let mut pass = self.pass.borrow_mut();
         if !outcome.text.trim().is_empty() && !pass.is_quiet {
@@ -123,8 +143,7 @@ impl Terminal {
         let (is_quiet, is_due) = {
             let mut pass = self.pass.borrow_mut();
             if let Some(line) = pass.stacks.remove(&outcome.label) {
-                line.finish_and_clear();
-                self.printer.live.remove(&line);
+                self.remove(&line);
             }
             pass.waves.get(&outcome.wave).or(pass.waves.get(&0)).into_iter().for_each(|bar| bar.inc(1));
             let applies = matches!(pass.verb.as_str(), "up" | "down");
@@ -146,10 +165,7 @@ impl Terminal {
 
     fn end(&self) {
         let Pass { waves, stacks, .. } = self.pass.take();
-        for bar in waves.into_values().chain(stacks.into_values()) {
-            bar.finish_and_clear();
-            self.printer.live.remove(&bar);
-        }
+        waves.values().chain(stacks.values()).for_each(|bar| self.remove(bar));
     }
 
     fn ask(&self, question: Option<&str>) {
@@ -186,6 +202,7 @@ impl Sink for Terminal {
             Event::Line { label, text, notable } if self.is_verbose || notable && !is_live && !is_quiet => {
                 self.say(label, "", text)
             }
+            Event::Progress { title, bytes } => self.show_download(title, bytes),
             Event::Note { label, text } => self.say(label, "", text),
             Event::Warning { label, text } if self.warned.borrow_mut().insert(text.to_owned()) => {
                 self.say(

@@ -83,6 +83,11 @@ impl Session {
         self.sites.get(stack, self.site_of(Rc::clone(self.unit(stack)))).await
     }
 
+    /// A stack's root module, which is fetched first if it is remote.
+    pub async fn root_module(&self, stack: usize) -> Result<Rc<module::Module>> {
+        Ok(Rc::clone(&self.site(stack).await?.code()?.tree.root))
+    }
+
     pub(super) async fn site_of(&self, unit: Rc<Unit>) -> Result<Rc<Site>> {
         let log = self.log_of(&unit.id);
         let binary = self.host.binary(&unit.engine, &log).await?;

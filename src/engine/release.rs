@@ -1,0 +1,185 @@
+//! Downloads an engine from its maker, or from a mirror, into the shared cache.
+
+use std::env::{self, consts};
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Read};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use tokio::sync::{oneshot, watch};
+
+use super::Host;
+use crate::config::{Release, without_embedded_credentials};
+use crate::diagnostic::{Error, IoContext, Kind, Result};
+use crate::event::Log;
+use crate::module::Dialect;
+use crate::{digest, files, layout, web};
+
+const ATTEMPTS: u32 = 3;
+/// Engines are about 120 MB, and their lists of checksums a few KB.
+const LARGEST_ENGINE: u64 = 1 << 30;
+const LARGEST_LIST: u64 = 1 << 20;
+
+/// Bytes so far, and in all if the server has said.
+type Progress = (u64, Option<u64>);
+
+fn platform() -> String {
+    let os = if consts::OS == "macos" { "darwin" } else { consts::OS };
+    let arch = match consts::ARCH {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        "x86" => "386",
+        other => other,
+    };
+    format!("{os}_{arch}")
+}
+
+impl Release {
+    /// Where a download is kept. Nothing is there until it is whole and verified.
+    pub(super) fn cached_path(&self) -> Result<PathBuf> {
+        Ok(layout::cache_dir()?.join("engines-v1").join(self.stem()).join(self.program))
+    }
+
+    fn stem(&self) -> String {
+        format!("{}_{}_{}", self.program, self.version, platform())
+    }
+
+    fn mirror_variable(&self) -> String {
+        format!("ORCH_{}_MIRROR", self.program.to_uppercase())
+    }
+
+    fn url(&self, file: &str) -> String {
+        let (maker, prefix) = match self.dialect {
+            Dialect::OpenTofu => ("https://github.com/opentofu/opentofu/releases/download", "v"),
+            Dialect::Terraform => ("https://releases.hashicorp.com/terraform", ""),
+        };
+        let mirror = env::var(self.mirror_variable()).ok().filter(|mirror| !mirror.trim().is_empty());
+        format!("{}/{prefix}{}/{file}", mirror.as_deref().unwrap_or(maker).trim().trim_end_matches('/'), self.version)
+    }
+
+    fn failure(&self, why: String) -> Error {
+        let (program, version, variable) = (self.program, &self.version, self.mirror_variable());
+        let error =
+            Kind::Engine.error(format!("cannot download {program} {version}: {}", without_embedded_credentials(&why)));
+        error.remedy(format!("check `engine` in stacks.yaml, put that version on PATH, or set {variable} to a mirror"))
+    }
+}
+
+impl Host {
+    pub(super) async fn download_engine(&self, release: &Release, log: &Log) -> Result<PathBuf> {
+        let path = release.cached_path()?;
+        let (home, stem) = (files::parent(&path), release.stem());
+        let beside = |suffix: &str| files::parent(home).join(format!("{stem}.{suffix}"));
+        let holder = "another orch process that is downloading this engine";
+        let _lock = self.processes.lock_file(&beside("lock"), log, holder).await?;
+        if path.is_file() {
+            return Ok(path);
+        }
+        // Under the lock, whatever is here was left by a download that was killed.
+        let stage = beside("partial");
+        files::remove(&stage)?;
+        files::create_private_dir(&stage)?;
+        let staged = self.stage_engine(release, &stage, log).await;
+        let published = staged.and_then(|()| {
+            fs::create_dir_all(home)
+                .and_then(|()| fs::rename(stage.join(release.program), &path))
+                .cannot("write", &path)
+        });
+        published.and(files::remove(&stage)).map(|()| path)
+    }
+
+    async fn stage_engine(&self, release: &Release, stage: &Path, log: &Log) -> Result<()> {
+        let (list, archive) = (format!("{}_{}_SHA256SUMS", release.program, release.version), release.stem() + ".zip");
+        let shown = |file: &str| without_embedded_credentials(&release.url(file));
+        log.note(&format!("downloading {}", shown(&archive)));
+        self.fetch(release, &stage.join(&list), LARGEST_LIST, log).await?;
+        let sums = files::read_text(&stage.join(&list)).unwrap_or_default();
+        let mut entries = sums.lines().filter_map(|line| line.split_once(' '));
+        let Some((expected, _)) = entries.find(|(_, name)| name.trim().trim_start_matches('*') == archive) else {
+            return Err(release.failure(format!("{} does not list {archive}", shown(&list))));
+        };
+
+        let zip = stage.join(&archive);
+        self.fetch(release, &zip, LARGEST_ENGINE, log).await?;
+        let found = digest::of_file(&zip).cannot("read", &zip)?;
+        if !found.eq_ignore_ascii_case(expected) {
+            let why = format!("{} is corrupt: its SHA-256 checksum is {found}, not {expected}", shown(&archive));
+            return Err(release
+                .failure(why)
+                .remedy("nothing was kept or run; try again, and check any mirror or proxy"));
+        }
+        unpack(&zip, release.program, &stage.join(release.program))
+            .map_err(|error| release.failure(format!("cannot unpack {archive}: {error}")))
+    }
+
+    /// Fetches the release's file that is named like `to`.
+    async fn fetch(&self, release: &Release, to: &Path, limit: u64, log: &Log) -> Result<()> {
+        let url = release.url(files::name(to));
+        for attempt in 1.. {
+            let (reporter, progress) = watch::channel((0, None));
+            let (sender, receiver) = oneshot::channel();
+            let (from, file) = (url.clone(), File::create(to).cannot("create", to)?);
+            // A thread of its own, since a blocked read cannot be called off.
+            std::thread::spawn(move || sender.send(transfer(&from, file, limit, &reporter)));
+            let title = format!("{} {}", release.program, release.version);
+            let ended = self.processes.unless_stopped(follow(receiver, &progress, &title, log)).await;
+            log.progress(&title, None);
+            let Err(error) = ended? else { break };
+            let is_transient = match &error {
+                ureq::Error::StatusCode(status) => *status >= 500 || *status == 429,
+                ureq::Error::BodyExceedsLimit(_) | ureq::Error::BadUri(_) | ureq::Error::Http(_) => false,
+                _ => true,
+            };
+            if !is_transient || attempt == ATTEMPTS {
+                return Err(release.failure(match error {
+                    ureq::Error::StatusCode(404) => format!("there is no such release at {url}"),
+                    error => format!("{url}: {error}"),
+                }));
+            }
+            self.processes.sleep(Duration::from_millis(250) * attempt).await?;
+        }
+        Ok(())
+    }
+}
+
+async fn follow(
+    mut ended: oneshot::Receiver<Result<(), ureq::Error>>,
+    progress: &watch::Receiver<Progress>,
+    title: &str,
+    log: &Log,
+) -> Result<(), ureq::Error> {
+    loop {
+        tokio::select! {
+            ended = &mut ended => return ended.unwrap_or(Err(ureq::Error::ConnectionFailed)),
+            () = tokio::time::sleep(Duration::from_millis(100)) => log.progress(title, Some(*progress.borrow())),
+        }
+    }
+}
+
+fn transfer(url: &str, mut file: File, limit: u64, reporter: &watch::Sender<Progress>) -> Result<(), ureq::Error> {
+    let body = web::agent().get(url).call()?.into_body();
+    let (total, mut done) = (body.content_length(), 0);
+    if total.is_some_and(|total| total > limit) {
+        return Err(ureq::Error::BodyExceedsLimit(limit));
+    }
+    let mut reader = body.into_with_config().limit(limit).reader();
+    // Nobody listens once the run has been stopped.
+    while reporter.send((done, total)).is_ok() {
+        match io::copy(&mut reader.by_ref().take(64 << 10), &mut file)? {
+            0 => break,
+            copied => done += copied,
+        }
+    }
+    Ok(())
+}
+
+/// Takes out one file, by its name, so no path in the archive matters.
+fn unpack(zip: &Path, name: &str, to: &Path) -> io::Result<()> {
+    let mut archive = zip::ZipArchive::new(File::open(zip)?)?;
+    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o755).open(to)?;
+    if io::copy(&mut archive.by_name(name)?.take(LARGEST_ENGINE), &mut file)? == LARGEST_ENGINE {
+        return Err(io::Error::other("it holds more than 1 GiB"));
+    }
+    file.sync_all()
+}
