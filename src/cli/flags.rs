@@ -10,11 +10,9 @@ use super::completion::{env_names, stack_names};
 use crate::config::parse_duration;
 use crate::process::memory;
 
-const EXIT_CODES: &str = "Exit codes: 0 done; 1 failed; 2 changes (with --detailed-exitcode) or drift; 3 refused by a guard; 130 interrupted; 143 terminated.";
-
 /// Plans and applies many OpenTofu or Terraform stacks as one.
 #[derive(Parser)]
-#[command(name = "orch", version, after_help = EXIT_CODES, max_term_width = 100)]
+#[command(name = "orch", version, max_term_width = 100)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -68,6 +66,7 @@ pub struct Common {
 
 #[derive(Args, Clone)]
 pub struct One {
+    /// The stack's name, as `orch list` shows it
     #[arg(add = ArgValueCandidates::new(stack_names))]
     pub stack: String,
 }
@@ -167,6 +166,7 @@ pub enum Command {
     Output {
         #[command(flatten)]
         one: One,
+        /// One output [default: all of them]
         name: Option<String>,
         /// Print the bare value, even if it is sensitive
         #[arg(long, requires = "name")]
@@ -195,6 +195,7 @@ pub enum Command {
     Explain {
         #[command(flatten)]
         one: One,
+        /// One input [default: every value]
         #[arg(id = "name", value_name = "INPUT")]
         name: Option<String>,
     },
@@ -208,6 +209,7 @@ pub enum Command {
     },
     /// Show the logs of the last run
     Logs {
+        /// A name or a glob [default: every stack]
         #[arg(add = ArgValueCandidates::new(stack_names))]
         stack: Option<String>,
         /// Keep showing what is added
@@ -245,8 +247,10 @@ pub enum Command {
     },
     /// Move state after a rename (OLD NEW), or after a stack's backend changed (STACK)
     Mv {
+        /// The stack's name before the rename, or the stack whose backend changed
         #[arg(value_name = "OLD|STACK", add = ArgValueCandidates::new(stack_names))]
         first: String,
+        /// Its name in stacks.yaml now
         #[arg(value_name = "NEW", add = ArgValueCandidates::new(stack_names))]
         second: Option<String>,
     },
@@ -260,6 +264,7 @@ pub enum Command {
     Bootstrap,
     /// Remove providers that have not been used lately from the shared store
     Prune {
+        /// How long a provider must have gone unused
         #[arg(long, value_name = "TIME", default_value = "30days", value_parser = parse_duration)]
         older_than: Duration,
         /// Remove every provider that no run is using
@@ -269,6 +274,9 @@ pub enum Command {
         #[arg(long)]
         dry_run: bool,
     },
+    /// Start a project, a stack or a module
+    #[command(subcommand)]
+    New(super::new::New),
     /// Write a stacks.yaml for a Terragrunt or Terraspace estate
     #[command(subcommand)]
     Import(super::import::Import),
@@ -277,11 +285,17 @@ pub enum Command {
     Ci(super::pipeline::Ci),
     /// Print a script that makes a shell complete commands, stacks and envs
     Completions {
+        /// The shell that will read it
         #[arg(value_parser = ["bash", "zsh", "fish", "elvish", "powershell"])]
         shell: String,
     },
     /// Print the JSON Schema of stacks.yaml, for editors
     Schema,
+    /// Print the man page, or write one for each command to DIR
+    Man {
+        /// Such as ~/.local/share/man/man1
+        dir: Option<PathBuf>,
+    },
 }
 
 #[derive(Subcommand)]

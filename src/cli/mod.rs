@@ -3,9 +3,11 @@
 mod completion;
 mod context;
 mod flags;
+mod help;
 mod import;
 mod inspect;
 mod logs;
+mod new;
 mod outputs;
 mod pipeline;
 mod reports;
@@ -17,7 +19,7 @@ mod upkeep;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::{CommandFactory, FromArgMatches};
+use clap::FromArgMatches;
 
 use self::context::Context;
 use self::flags::{All, Cli, Command};
@@ -37,9 +39,9 @@ pub fn main() -> ExitCode {
         watchdog::watch(scratch.as_ref());
         return ExitCode::SUCCESS;
     }
-    clap_complete::CompleteEnv::with_factory(Cli::command).var(completion::VARIABLE).complete();
+    clap_complete::CompleteEnv::with_factory(help::command).var(completion::VARIABLE).complete();
 
-    let parsed = Cli::command().try_get_matches_from(&words).and_then(|matches| {
+    let parsed = help::command().try_get_matches_from(&words).and_then(|matches| {
         let name = match matches.subcommand() {
             Some(("all", inner)) => inner.subcommand_name(),
             _ => matches.subcommand_name(),
@@ -98,12 +100,14 @@ fn dispatch(context: &Context, command: Command) -> Result<u8> {
         Command::Mv { first, second } => context.move_state(&first, second.as_deref()),
         Command::Orphans { forget } => context.orphans(forget.as_deref()),
         Command::Bootstrap => context.bootstrap(),
+        Command::New(new) => context.create(&new),
         Command::Import(import) => context.import(&import),
         Command::Ci(ci) => context.ci(&ci),
         Command::Prune { older_than, all, dry_run } => {
             context.prune(if all { Duration::ZERO } else { older_than }, dry_run)
         }
         Command::Completions { shell } => completion::script(&shell).map(print),
+        Command::Man { dir } => context.manual(dir.as_deref()),
         Command::Schema => Ok(print(crate::files::pretty_json(&crate::config::json_schema()))),
     }
 }

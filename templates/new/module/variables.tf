@@ -1,0 +1,4 @@
+variable "name" {
+  description = "What to call the resources."
+  type        = string
+}

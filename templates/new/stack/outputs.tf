@@ -1,0 +1,4 @@
+# Another stack reads this with ${{ output('__NAME__.id') }}.
+output "id" {
+  value = terraform_data.this.id
+}
