@@ -4,7 +4,8 @@
 sops_version=3.13.1
 # The last series whose source builds with nothing but a C compiler and make.
 postgresql_version=16.10
-default_tools+=(sops postgresql)
+awscli_version=1.42.60
+default_tools+=(sops postgresql awscli)
 
 install_sops() {
   local name=sops-$sops_version file=sops-v$sops_version.$os.$arch
@@ -41,4 +42,24 @@ install_postgresql() {
     quietly make -C "$work/$name" -j 4 install
   fi
   link postgresql "${prefix##*/}"
+}
+
+# Runs on the Python that moto's installer brings.
+install_awscli() {
+  local name=awscli-$awscli_version
+  install_moto
+  if [ ! -d "$tools/$name" ]; then
+    begin "the AWS CLI $awscli_version"
+    mkdir "$work/$name"
+    quietly "$tools/moto/env/bin/python" -m venv "$work/env"
+    quietly "$work/env/bin/python" -m pip install --no-cache-dir --target "$work/$name/lib" "awscli==$awscli_version"
+    cat >"$work/$name/aws" <<'LAUNCHER'
+#!/bin/sh
+here=$(cd "${0%/*}" && pwd)
+PYTHONPATH=$here/lib exec "$here/../moto/env/bin/python" -S -m awscli "$@"
+LAUNCHER
+    chmod +x "$work/$name/aws"
+    publish "$work/$name" "$tools"
+  fi
+  link awscli "$name"
 }

@@ -131,11 +131,6 @@ impl Backend {
                 .error("the http backend has no workspaces")
                 .remedy("put the name into its `address` instead"));
         }
-        if !crate::id::is_env_name(&workspace) {
-            return Err(Kind::Config
-                .error(format!("`{workspace}` cannot name a workspace"))
-                .remedy("use letters, digits, `_`, `-` and `.`"));
-        }
         let backend = Backend { kind: kind.to_owned(), settings, workspace };
         backend.settings.iter().for_each(|(key, value)| mask_credentials(key, value));
         Ok(backend)

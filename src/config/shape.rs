@@ -62,12 +62,21 @@ fn unknown_key(name: &str, entry: &Entry, tables: &[&[Key]]) -> Error {
         ("mock_outputs" | "mock" | "mocks", _) => {
             error.remedy("a mock goes where it is read: output('vpc.id', mock='x')")
         }
+        ("before_apply" | "after_apply" | "before_destroy" | "after_destroy", _) => {
+            error.remedy(format!("did you mean `{}`?", name.replace("apply", "up").replace("destroy", "down")))
+        }
         ("prevent_destroy", _) => error.remedy("write `protect: true`"),
         ("locals" | "variables", _) => {
             error.remedy("`vars` are for expressions, and `inputs` for the module's variables")
         }
         ("env" | "environments", _) if nearest(name, known()).is_none() => {
             error.remedy("`envs` names the envs, and `environment` sets environment variables")
+        }
+        _ if entry.node.as_map().is_some()
+            && known().any(|key| key == "stacks")
+            && nearest(name, known()).is_none() =>
+        {
+            error.remedy("a stack goes under `stacks`, and an env under `envs`; docs/configuration.md lists the keys")
         }
         _ => error.remedy("docs/configuration.md lists the keys").suggest(name, known()),
     }
@@ -91,6 +100,7 @@ fn describe(shape: &Shape) -> String {
         Shape::Any | Shape::Text => "text".into(),
         Shape::Bool => "`true` or `false`".into(),
         Shape::Count => "a whole number".into(),
+        Shape::List(Shape::Text) => "text or a list".into(),
         Shape::List(_) => "a list".into(),
         Shape::MapOf(_) | Shape::Record(_) | Shape::Layer(_) => "a map".into(),
         Shape::Either(first, second) => format!("{} or {}", describe(first), describe(second)),
@@ -102,6 +112,7 @@ fn example(shape: &Shape) -> &'static str {
         Shape::Any | Shape::Text => "put text that holds `: ` or starts with a bracket in quotes",
         Shape::Bool => "only `true` and `false` are booleans",
         Shape::Count => "write a number such as `4`",
+        Shape::List(Shape::Text) => "write `[a, b]`, or one `- item` a line; text that holds `: ` needs quotes",
         Shape::List(_) => "write `[a, b]`, or one `- item` a line",
         Shape::MapOf(_) | Shape::Record(_) | Shape::Layer(_) => "write one `name: value` a line, indented, with no `-`",
         Shape::Either(first, _) => example(first),

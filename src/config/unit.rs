@@ -315,7 +315,14 @@ impl Unit {
         Ok(match self.settings.get("workspace").map(|node| evaluator.value(node)).transpose()? {
             None | Some(Value::Null) => Some(DEFAULT_WORKSPACE.to_owned()),
             Some(value) if value.has_unknown() => None,
-            Some(value) => Some(value.as_text().unwrap_or_else(|| value.to_json())),
+            Some(value) => match value.as_text().filter(|name| crate::id::is_env_name(name)) {
+                Some(name) => Some(name),
+                None => {
+                    let span = self.settings.get("workspace").map_or(&self.span, |node| &node.span);
+                    let error = span.error(format!("{} cannot name a workspace", value.to_json()));
+                    return Err(error.remedy("use letters, digits, `_`, `-` and `.`"));
+                }
+            },
         })
     }
 }

@@ -36,7 +36,10 @@ const FROM_ENVIRONMENT: [(&str, &str, &str); 5] = [
 pub fn environment(backend: &Backend) -> impl Iterator<Item = (&'static str, String)> {
     let passed = FROM_ENVIRONMENT.iter().filter(|(kind, ..)| *kind == backend.kind);
     let passed = passed.filter_map(|(_, key, variable)| Some((*variable, backend.text(key)?)));
-    passed.chain(backend.has_workspace().then(|| ("TF_WORKSPACE", backend.workspace.clone())))
+    // `init` selects the workspace that a `cloud` block names, but orch often skips `init`.
+    let named = || backend.settings.get("workspaces")?.get("name")?.as_text().filter(|_| backend.kind == "cloud");
+    let workspace = backend.has_workspace().then(|| backend.workspace.clone()).or_else(named);
+    passed.chain(workspace.map(|name| ("TF_WORKSPACE", name)))
 }
 
 /// The `terraform` block for a module in `dir`. Local paths are written relative to that, so a

@@ -169,8 +169,10 @@ impl Session {
             generated: inputs.draft().generated.clone(),
             ..Draft::default()
         };
-        let is_secret =
-            |name: &String| inputs.draft().secret_variables.contains(name) || name.starts_with("orch_secret_");
+        let is_secret = |name: &String| {
+            inputs.draft().secret_variables.contains(name)
+                || code.tree.root.variables.get(name).is_some_and(|variable| variable.sensitive || variable.ephemeral)
+        };
         let secrets: Vec<String> = draft.values.keys().filter(|name| is_secret(name)).cloned().collect();
         let is_disposable = base.components().any(|part| part.as_os_str() == layout::DISPOSABLE_DIR);
         if is_disposable && place.is_secret {

@@ -72,13 +72,18 @@ fn without_credentials(name: &str, node: &Node) -> Value {
 }
 
 /// The layers that set `name` under `section`, or at their top if that is `None`.
-fn layers_setting(unit: &Unit, section: Option<&str>, name: &str) -> Vec<Setter> {
+fn layers_setting(unit: &Unit, section: Option<&str>, name: &str, gives_map: bool) -> Vec<Setter> {
     let appends = section.is_none() && matches!(name, "protect" | "var_files" | "hooks");
     let (mut setters, mut is_open) = (Vec::new(), true);
     for layer in unit.layers.iter().rev() {
         let map = section.map_or(Some(&layer.node), |section| layer.node.get(section));
         if let Some(entry) = map.and_then(Node::as_map).and_then(|entries| entries.get(name)) {
-            let is_map = entry.node.as_map().is_some() || appends;
+            let is_merged_expression = gives_map && section.is_some() && entry.node.is_expression();
+            let is_map = entry.node.as_map().is_some() || is_merged_expression || appends;
+            // A backend of another type replaces the whole backend.
+            let kind = |backend: &Node| backend.entries().next().map(|(kind, _)| kind.to_owned());
+            is_open &=
+                section.is_some() || name != "backend" || unit.settings.get(name).and_then(kind) == kind(&entry.node);
             let written = if entry.node.is_unset() {
                 "!unset".into()
             } else {
@@ -154,7 +159,8 @@ impl Session {
                 let pass = if is_needed { &pass } else { &self.offline_pass() };
                 let value = self.evaluate(pass, unit, Mocks::Withheld, |evaluator| censored(evaluator, node)).await;
                 let value = value.map(|(value, _)| value);
-                let (value, setters) = (worded(value), layers_setting(unit, section, name));
+                let setters = layers_setting(unit, section, name, matches!(value, Ok(Value::Map(_))));
+                let value = worded(value);
                 explanations.push(Explanation {
                     section: section.unwrap_or("settings"),
                     name: name.into(),
@@ -182,7 +188,7 @@ impl Session {
         let mut value = draft.map(|mut draft| draft.values.remove(name)).transpose();
         let mut setters: Vec<Setter> =
             overrides.0.get(name).map(|text| setter("--input", text.clone())).into_iter().collect();
-        setters.extend(layers_setting(unit, Some("inputs"), name));
+        setters.extend(layers_setting(unit, Some("inputs"), name, matches!(value, Some(Ok(Value::Map(_))))));
 
         let var_files = unit.var_files.iter().map(|file| ("var_files", &file.path));
         for (layer, path) in module.auto_var_files.iter().map(|path| ("the module", path)).chain(var_files).rev() {
@@ -204,7 +210,7 @@ impl Session {
         }
         let from_environment = format!("TF_VAR_{name}");
         if let Some(node) = unit.settings.get("environment").and_then(|all| all.get(&from_environment)) {
-            setters.extend(layers_setting(unit, Some("environment"), &from_environment));
+            setters.extend(layers_setting(unit, Some("environment"), &from_environment, false));
             if value.is_none() {
                 let evaluating = self.evaluate(pass, unit, Mocks::Withheld, |evaluator| censored(evaluator, node));
                 value = Some(evaluating.await.map(|(value, _)| value));

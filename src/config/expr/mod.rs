@@ -19,7 +19,7 @@ pub use self::text::Piece;
 use super::files::Source;
 use super::limits::{self, MAX_EXPRESSION_BYTES, MAX_EXPRESSION_DEPTH, MAX_WORK, Meter, STEP_WORK};
 use super::node::{Data, Node, Tag};
-use crate::diagnostic::{Kind, Result, Span};
+use crate::diagnostic::{Error, Kind, Result, Span};
 use crate::digest::Hasher;
 use crate::id::{Reference, StackId};
 use crate::secret::{self, Output};
@@ -169,9 +169,7 @@ impl<'a> Evaluator<'a> {
 
     fn expression(&mut self, source: &str, span: &Span) -> Result<Value> {
         if source.len() > MAX_EXPRESSION_BYTES {
-            return Err(
-                limits::exceeded(&format!("an expression longer than {} KiB", MAX_EXPRESSION_BYTES >> 10)).at(span)
-            );
+            return Err(overlong().at(span));
         }
         let span = span.narrowed_to(source);
         self.spend(source.len() * 8).map_err(|error| error.at(&span))?;
@@ -270,6 +268,10 @@ impl<'a> Evaluator<'a> {
         }
         Ok(())
     }
+}
+
+fn overlong() -> Error {
+    limits::exceeded(&format!("an expression longer than {} KiB", MAX_EXPRESSION_BYTES >> 10))
 }
 
 fn split<'t>(text: &'t str, span: &Span) -> Result<Vec<Piece<'t>>> {

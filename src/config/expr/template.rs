@@ -2,11 +2,13 @@
 
 use std::rc::Rc;
 
+use minijinja::machinery::Token;
 use minijinja::machinery::ast::{Expr, ForLoop, Stmt};
 use minijinja::syntax::SyntaxConfig;
 
 use super::walk::{Code, truth};
 use super::{Evaluator, Trace, as_text, jinja};
+use crate::config::limits::MAX_EXPRESSION_BYTES;
 use crate::config::node::Node;
 use crate::diagnostic::{Kind, Result, SourceFile, Span};
 use crate::value::{Map, Value};
@@ -55,11 +57,15 @@ impl Evaluator<'_> {
         };
         let source = source.replace("$${{", ESCAPED_OPENING);
         self.take_in(&source.as_str().into());
-        let tree =
-            syntax.build().and_then(|syntax| minijinja::machinery::parse(&source, name, syntax)).map_err(|error| {
-                let line = source.lines().nth(error.line().unwrap_or(1).saturating_sub(1)).unwrap_or_default();
-                jinja::syntax_error(&error).at(&span.narrowed_to(line.trim()))
-            })?;
+        self.spend(source.len()).map_err(|error| error.at(&span))?;
+        let syntax = syntax.build().map_err(|error| jinja::syntax_error(&error))?;
+        if source.len() > MAX_EXPRESSION_BYTES && has_overlong_tag(&source, &syntax) {
+            return Err(super::overlong().at(&span));
+        }
+        let tree = minijinja::machinery::parse(&source, name, syntax).map_err(|error| {
+            let line = source.lines().nth(error.line().unwrap_or(1).saturating_sub(1)).unwrap_or_default();
+            jinja::syntax_error(&error).at(&span.narrowed_to(line.trim()))
+        })?;
 
         let prefix = format!("orch_secret_{}", &digest::of_parts([name])[..8]);
         self.hidden = (name.ends_with(".tf") || name.ends_with(".tofu")).then(|| Hidden { prefix, values: Map::new() });
@@ -207,6 +213,17 @@ impl Evaluator<'_> {
         };
         targets.iter().zip(parts).try_for_each(|(target, part)| self.bind(target, part, trace, code))
     }
+}
+
+/// The tree of a long enough expression is too deep even to be dropped.
+fn has_overlong_tag(source: &str, syntax: &SyntaxConfig) -> bool {
+    let mut opened = 0;
+    minijinja::machinery::tokenize(source, false, syntax.clone()).map_while(Result::ok).any(|(token, span)| {
+        if matches!(token, Token::TemplateData(_) | Token::VariableStart | Token::BlockStart) {
+            opened = span.end_offset;
+        }
+        (span.end_offset - opened) as usize > MAX_EXPRESSION_BYTES
+    })
 }
 
 fn loop_variable(index: usize, length: usize) -> Value {
