@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use crate::config::expr::{Answer, Evaluator, OutputCall, Sight, World};
-use crate::config::{Overrides, Unit};
+use crate::config::{self, Overrides, Unit};
 use crate::diagnostic::{Error, Kind, Result};
 use crate::digest;
 use crate::id::Reference;
@@ -204,6 +204,7 @@ impl Draft {
             draft.sources.insert(name.to_owned(), trace.reads);
             draft.values.insert(name.to_owned(), value);
         }
+        draft.take_offers(evaluator, unit, module, &wanted)?;
         for (name, value) in &draft.values {
             if module.variables.get(name).is_some_and(|variable| variable.sensitive || variable.ephemeral)
                 && !draft.secret_variables.contains(name)
@@ -218,7 +219,49 @@ impl Draft {
             draft.generated_from.extend(trace.reads);
             draft.values.extend(rendered.secrets);
         }
+        if unit.has_loose_inputs {
+            let outranked = unit.outranked_inputs(module, &draft.generated)?;
+            for (name, variable) in module.variables.iter().filter(|(name, _)| !overrides.0.contains_key(*name)) {
+                if let Some(value) = draft.values.remove(name).filter(|_| !outranked.contains(name)) {
+                    let is_hidden = name.starts_with("orch_secret_");
+                    draft.values.insert(
+                        name.clone(),
+                        if is_hidden { value } else { config::as_through_environment(value, variable) },
+                    );
+                }
+            }
+        }
         Ok(draft)
+    }
+
+    /// Fills the variables that are still without a value from `inputs_from`, whose last entry is the strongest.
+    fn take_offers(
+        &mut self,
+        evaluator: &mut Evaluator,
+        unit: &Unit,
+        module: &Module,
+        wanted: impl Fn(&str) -> bool,
+    ) -> Result<()> {
+        for node in unit.settings.items_of("inputs_from").iter().rev() {
+            let open = module.variables.keys().filter(|name| wanted(name) && !self.values.contains_key(*name));
+            let open: Vec<&String> = open.collect();
+            if open.is_empty() {
+                break;
+            }
+            let (offer, trace) = evaluator.traced(|evaluator| evaluator.value(node))?;
+            if !matches!(offer, Value::Map(_) | Value::Null | Value::Unknown(_)) {
+                let error = node.span.error(format!("this must be a map of inputs, not {}", offer.type_name()));
+                return Err(error.remedy("decode text with `| fromyaml`, `| fromjson` or `| fromtfvars`"));
+            }
+            for name in open {
+                if let Some(value) = offer.get(name).cloned().or(offer.is_unknown().then_some(Value::UNKNOWN)) {
+                    self.secret_variables.extend(trace.secret.then(|| name.clone()));
+                    self.sources.insert(name.clone(), trace.reads.clone());
+                    self.values.insert(name.clone(), value);
+                }
+            }
+        }
+        Ok(())
     }
 }
 

@@ -39,11 +39,14 @@ impl Overrides {
 
 /// The variables that a `.tfvars` file sets, or `None` if only the engine can tell.
 pub fn read_var_file(path: &Path) -> Option<Map> {
-    let text = files::read_text(path).ok()?;
-    if path.extension().is_some_and(|extension| extension == "json") {
-        return if let Value::Map(map) = Value::from_json(&text).ok()? { Some(map) } else { None };
+    parse_var_file(files::name(path), &files::read_text(path).ok()?)
+}
+
+pub(super) fn parse_var_file(name: &str, text: &str) -> Option<Map> {
+    if name.ends_with(".json") {
+        return if let Value::Map(map) = Value::from_json(text).ok()? { Some(map) } else { None };
     }
-    hcl::read_tfvars(&text).ok()
+    hcl::read_tfvars(text).ok()
 }
 
 impl Unit {
@@ -60,7 +63,7 @@ impl Unit {
     }
 
     pub fn check_required_inputs(&self, module: &Module, overrides: &Overrides) -> Result<()> {
-        if self.is_partial() {
+        if self.is_partial() || self.settings.get("inputs_from").is_some() {
             return Ok(());
         }
         self.check_input_types(module, overrides)?;

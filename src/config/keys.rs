@@ -69,6 +69,16 @@ pub const SETTINGS: &[Key] = &[
     key("workspace", Text, "The engine workspace, which `up` creates."),
     key("vars", MapOf(&Any), "Values for expressions."),
     key("inputs", MapOf(&Any), "Values for the module's variables."),
+    key(
+        "inputs_from",
+        List(&Any),
+        "Expressions that give maps of inputs, offered to the variables that no input sets.",
+    ),
+    key(
+        "loose_inputs",
+        Bool,
+        "Inputs behave as `TF_VAR_` variables: anything else outranks them, and they pass as text.",
+    ),
     key("var_files", List(&Either(&Text, &Record(VAR_FILE))), "`.tfvars` files, weaker than `inputs`. Layers append."),
     key("lock_file", Text, "The provider lock file."),
     key(

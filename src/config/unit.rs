@@ -40,6 +40,7 @@ pub struct Unit {
     pub sketches: BTreeMap<String, String>,
     pub engine: String,
     pub external: bool,
+    pub has_loose_inputs: bool,
     /// What an import could not translate.
     pub partial: Vec<(String, Span)>,
     pub tags: Vec<String>,
@@ -110,7 +111,7 @@ impl Unit {
         }
         mistakes::check_environment(&unit.settings)?;
         mistakes::check_hooks(&unit.settings)?;
-        let keys: &[&str] = if unit.external { &[] } else { &["hooks", "args"] };
+        let keys: &[&str] = if unit.external { &[] } else { &["hooks", "args", "inputs_from"] };
         let others =
             ["backend", "workspace", "environment", "auth"].iter().chain(keys).filter_map(|key| unit.settings.get(key));
         let mut survey = Survey::new(Sight::Names);
@@ -182,6 +183,7 @@ impl Unit {
             tags: settings.texts("tags")?.into_iter().map(|(tag, _)| tag).collect(),
             after: settings.texts("after")?,
             partial: settings.texts("partial")?,
+            has_loose_inputs: settings.flag("loose_inputs")?.unwrap_or(false),
             protection: settings.protection()?,
             output_retries: settings.count("output_retries")?.unwrap_or(DEFAULT_OUTPUT_RETRIES),
             retry: settings.retry()?,
@@ -256,6 +258,12 @@ impl Unit {
 
     /// An input that the stack itself sets must be declared. One that it inherits is only on offer.
     pub fn check_input_names(&self, module: &Module) -> Result<()> {
+        // An import leaves out the undeclared inputs only of a module that it could read.
+        let may_be_remote = matches!(self.source, ModuleSource::Remote(_))
+            || self.settings.get("source").is_some_and(Node::is_expression);
+        if self.has_loose_inputs && may_be_remote {
+            return Ok(());
+        }
         let own = self.layers[self.shared_layers..].iter().flat_map(|layer| layer.node.entries_of("inputs"));
         let is_set = |name: &str| self.settings.get("inputs").is_some_and(|inputs| inputs.entry(name).is_some());
         let undeclared = own.filter(|(name, _)| !self.external && !module.may_declare_variable(name) && is_set(name));

@@ -13,7 +13,9 @@ use crate::config::yaml;
 use crate::diagnostic::{Error, Kind, Result, SourceFile};
 use crate::value::{Map, Unknown, Value, hcl};
 
-const OWN: [&str; 15] = [
+const OWN: [&str; 17] = [
+    "collect",
+    "fromhcl",
     "tojson",
     "fromjson",
     "toyaml",
@@ -62,6 +64,7 @@ impl Evaluator<'_> {
                         .unwrap_or_else(|| "".into())),
                 }
             }
+            "collect" => self.derived(|this| this.collect(subject, filter, code)),
             "hcl" if self.hidden.is_some() => {
                 let was_secret = self.trace.secret;
                 let (value, trace) = self.traced(|this| this.eval(subject, code))?;
@@ -122,6 +125,14 @@ fn apply(name: &str, arguments: &Arguments) -> Result<Value> {
             read if read.has_unknown() => return Err(invalid("tfvars", &"a value is not a literal")),
             read => read,
         },
+        "fromhcl" => {
+            let text = text()?;
+            let body = hcl_edit::parser::parse_body(&text);
+            let body = body.map_err(|error| invalid("HCL", &format!("line {}", error.location().line())))?;
+            Some(literal_body(&body, &text))
+                .filter(|read| !read.has_unknown())
+                .ok_or_else(|| invalid("HCL", &"a value is not a literal"))?
+        }
         "b64encode" => Value::String(BASE64.encode(text()?)),
         "b64decode" => {
             let bytes =
@@ -164,6 +175,18 @@ fn apply(name: &str, arguments: &Arguments) -> Result<Value> {
             jinja::filter(name, arguments)?
         }
     })
+}
+
+/// Attributes by name, and blocks by type and then by label.
+fn literal_body(body: &hcl_edit::structure::Body, source: &str) -> Value {
+    let entry = |name: &str, value: Value| Value::Map(Map::from([(name.to_owned(), value)]));
+    let attributes = body.attributes().map(|attribute| entry(&attribute.key, hcl::literal(&attribute.value, source)));
+    let blocks = body.blocks().map(|block| {
+        let labelled =
+            block.labels.iter().rev().fold(literal_body(&block.body, source), |inner, label| entry(label, inner));
+        entry(&block.ident, labelled)
+    });
+    attributes.chain(blocks).fold(Value::Map(Map::new()), Value::merged_with)
 }
 
 fn check_growth(count: usize, each: usize) -> Result<()> {

@@ -1,17 +1,19 @@
-//! `output`, `getenv`, `file`, `cmd` and `secret`.
+//! The functions that look beyond their arguments: at outputs, variables, files and commands.
 
 use minijinja::machinery::ast::{Call, CallArg, Expr};
 
 use super::walk::Code;
-use super::{Answer, Evaluator, OutputCall, as_text, jinja};
+use super::{Answer, Evaluator, OutputCall, as_text, builtins, jinja};
 use crate::diagnostic::{Error, Kind, Result};
 use crate::files;
 use crate::id::{Reference, StackId};
 use crate::value::{Unknown, Value};
 
+const OWN: [&str; 11] =
+    ["output", "getenv", "file", "cmd", "secret", "abspath", "find_up", "try", "can", "range", "dict"];
 const UNKNOWN_TEXT: Value = Value::Unknown(Unknown::Text);
 
-fn usage(signature: &str) -> Error {
+pub(super) fn usage(signature: &str) -> Error {
     Kind::Config.error("these arguments do not fit the function").remedy(format!("write {signature}"))
 }
 
@@ -27,6 +29,9 @@ impl Evaluator<'_> {
             "getenv" => self.getenv(&call.args, code)?,
             "file" => self.file(&call.args, code)?,
             "cmd" => self.cmd(&call.args, code)?,
+            "abspath" | "find_up" => self.path(name.id, &call.args, code)?,
+            "try" => self.first_that_works(&call.args, code)?,
+            "can" => self.works(&call.args, code)?,
             "secret" => {
                 let [CallArg::Pos(inner)] = &call.args[..] else { return Err(usage("secret(VALUE)")) };
                 self.derived(|this| {
@@ -38,10 +43,19 @@ impl Evaluator<'_> {
                 arguments if arguments.has_unknown() => Value::UNKNOWN,
                 arguments => jinja::function(name.id, &arguments)?,
             },
-            other => {
-                let known = ["output", "getenv", "file", "cmd", "secret", "range", "dict"];
-                return Err(code.place(&call.expr).error(format!("unknown function `{other}`")).suggest(other, known));
-            }
+            other => self.derived(|this| {
+                let unknown = || {
+                    let error = code.place(&call.expr).error(format!("unknown function `{other}`"));
+                    error
+                        .remedy("docs/expressions.md lists the functions")
+                        .suggest(other, OWN.into_iter().chain(builtins::names()))
+                };
+                let arguments = this.arguments(&call.args, code)?;
+                let value = builtins::call(other, &arguments.positional)
+                    .ok_or_else(unknown)
+                    .inspect_err(|_| this.error_is_final = true)?;
+                if arguments.named.is_empty() { value } else { Err(usage("its arguments without names")) }
+            })?,
         };
         self.take_in(&value);
         Ok(value)
@@ -75,7 +89,7 @@ impl Evaluator<'_> {
         let reference = Reference { stack, output: output.to_owned() };
         let call =
             OutputCall { reference: &reference, span: &span, has_mock: mock.is_some(), has_default: default.is_some() };
-        let answer = self.world.output(&call)?;
+        let answer = self.world.output(&call).inspect_err(|_| self.error_is_final = true)?;
         self.trace.reads.insert(reference);
         if self.explores() {
             mock.into_iter().chain(default).try_for_each(|expr| self.eval(expr, code).map(drop))?;
@@ -97,6 +111,7 @@ impl Evaluator<'_> {
     /// Part of a reference. The graph is drawn before anything runs, so it cannot depend on what does.
     fn fixed_name(&mut self, expr: &Expr, code: Code) -> Result<String> {
         as_text(&self.eval(expr, code)?)?.ok_or_else(|| {
+            self.error_is_final = true;
             let error = code.place(expr).error("a reference must be known before anything runs");
             error.remedy("write it out, or build it from `env`, `stack`, `vars` and `each` alone")
         })
@@ -147,9 +162,34 @@ impl Evaluator<'_> {
         }
     }
 
+    /// `abspath(PATH)`, or `find_up(NAME, DIR)`: the nearest such file in DIR or above it.
+    fn path(&mut self, function: &str, arguments: &[CallArg], code: Code) -> Result<Value> {
+        let texts: Option<Vec<String>> =
+            self.arguments(arguments, code)?.positional.iter().map(as_text).collect::<Result<_>>()?;
+        let root = &self.scope.root;
+        match (function, texts.as_deref()) {
+            (_, None) => Ok(UNKNOWN_TEXT),
+            ("abspath", Some([path])) => Ok(files::normalize(&root.join(path)).display().to_string().into()),
+            ("abspath", _) => Err(usage("abspath(PATH)")),
+            (_, Some([_, _])) if self.explores() => Ok(UNKNOWN_TEXT),
+            (_, Some([name, dir])) => {
+                let start = files::normalize(&root.join(dir));
+                let found = start.ancestors().map(|dir| files::normalize(&dir.join(name))).find(|path| path.exists());
+                let missing =
+                    || Kind::Config.error(format!("there is no {name} in {dir} or above it")).remedy("create it");
+                found.map(|path| files::relative(&path, root).into()).ok_or_else(missing)
+            }
+            _ => Err(usage("find_up(NAME, DIR)")),
+        }
+    }
+
     fn cmd(&mut self, arguments: &[CallArg], code: Code) -> Result<Value> {
-        let misuse = || usage("cmd(['PROGRAM', 'ARGUMENT', ...]); no shell is involved");
-        let (arguments, trace) = self.traced(|this| this.arguments(arguments, code))?;
+        let misuse = || usage("cmd(['PROGRAM', 'ARGUMENT', ...]), with or without dir=PATH; no shell is involved");
+        let (mut arguments, trace) = self.traced(|this| this.arguments(arguments, code))?;
+        let in_dir = arguments
+            .named
+            .remove("dir")
+            .map(|dir| ["sh".into(), "-c".into(), r#"cd -- "$0" && exec "$@""#.into(), dir]);
         self.trace.volatile = true;
         let words = match &arguments.positional[..] {
             [Value::List(words)] => words,
@@ -162,9 +202,9 @@ impl Evaluator<'_> {
             let error = Kind::Config.error("a secret cannot be an argument of `cmd`, where other users could see it");
             return Err(error.remedy("let the command read it from a file or an environment variable"));
         }
-        let argv: Option<Vec<String>> = words.iter().map(as_text).collect::<Result<_>>()?;
+        let argv: Option<Vec<String>> = in_dir.iter().flatten().chain(words).map(as_text).collect::<Result<_>>()?;
         let printed = match argv.filter(|_| !trace.mock) {
-            Some(argv) => self.world.command(argv)?,
+            Some(argv) => self.world.command(argv).inspect_err(|_| self.error_is_final = true)?,
             None => None,
         };
         Ok(printed.map_or(UNKNOWN_TEXT, Value::String))

@@ -4,6 +4,8 @@
 //! itself. That is what lets an unknown pass through an expression, a secret or a mock leave a
 //! trace, and one pass with everything unknown find the edges in every branch that may be taken.
 
+pub mod builtins;
+mod control;
 mod filters;
 mod functions;
 mod jinja;
@@ -103,6 +105,8 @@ pub struct Evaluator<'a> {
     locals: Vec<(String, Value, Trace)>,
     /// Set while a `.tf` file is generated.
     hidden: Option<template::Hidden>,
+    /// Whether the last error is one that `try` must not catch.
+    error_is_final: bool,
     work: usize,
     depth: usize,
 }
@@ -110,7 +114,18 @@ pub struct Evaluator<'a> {
 impl<'a> Evaluator<'a> {
     pub fn new(scope: &'a Scope, world: &'a mut dyn World) -> Evaluator<'a> {
         let (trace, vars) = (Trace::default(), HashMap::new());
-        Evaluator { scope, world, trace, ingredients: None, vars, locals: Vec::new(), hidden: None, work: 0, depth: 0 }
+        Evaluator {
+            scope,
+            world,
+            trace,
+            ingredients: None,
+            vars,
+            locals: Vec::new(),
+            hidden: None,
+            error_is_final: false,
+            work: 0,
+            depth: 0,
+        }
     }
 
     pub fn value(&mut self, node: &Node) -> Result<Value> {

@@ -1,0 +1,152 @@
+//! The engines' own functions, under their names and with their results. They are pure, so an
+//! import folds constants with the same code that evaluates what it leaves as expressions.
+
+mod collections;
+mod encoding;
+mod format;
+mod numbers;
+mod text;
+
+use crate::diagnostic::{Error, Kind, Result};
+use crate::value::{Map, Unknown, Value};
+
+type Body = fn(&Given) -> Result<Value>;
+/// A function's name, the fewest and the most arguments that it takes, and its body.
+type Builtin = (&'static str, usize, usize, Body);
+
+const MANY: usize = usize::MAX;
+/// The longest list that a function makes out of a few numbers.
+const MAX_ITEMS: usize = 1 << 16;
+
+/// These look at their arguments' shape alone, so the items need not be known.
+const SHAPE_ONLY: [&str; 15] = [
+    "merge",
+    "concat",
+    "keys",
+    "values",
+    "length",
+    "element",
+    "slice",
+    "reverse",
+    "lookup",
+    "tolist",
+    "tomap",
+    "coalescelist",
+    "chunklist",
+    "one",
+    "zipmap",
+];
+
+fn all() -> impl Iterator<Item = &'static Builtin> {
+    [collections::FUNCTIONS, text::FUNCTIONS, numbers::FUNCTIONS, encoding::FUNCTIONS].into_iter().flatten()
+}
+
+pub fn names() -> impl Iterator<Item = &'static str> {
+    all().map(|(name, ..)| *name)
+}
+
+/// Whether a function gives its result without looking inside the items of its argument number `at`.
+pub fn ignores_items(name: &str, at: usize) -> bool {
+    SHAPE_ONLY.contains(&name) && (name, at) != ("zipmap", 0)
+}
+
+/// `None` if there is no such function.
+pub fn call(name: &str, values: &[Value]) -> Option<Result<Value>> {
+    let &(name, fewest, most, body) = all().find(|(known, ..)| *known == name)?;
+    let given = Given { name, values };
+    if !(fewest..=most).contains(&values.len()) {
+        return Some(Err(given.error(format!("cannot take {}", crate::diagnostic::counted(values.len(), "argument")))));
+    }
+    let is_open =
+        |(at, value): (usize, &Value)| if ignores_items(name, at) { value.is_unknown() } else { value.has_unknown() };
+    if values.iter().enumerate().any(is_open) {
+        let gives_text = name.ends_with("encode") || ["format", "join", "lower", "upper", "replace"].contains(&name);
+        return Some(Ok(Value::Unknown(if gives_text { Unknown::Text } else { Unknown::Anything })));
+    }
+    Some(body(&given))
+}
+
+/// A call's arguments, converted as the engines convert them.
+struct Given<'a> {
+    name: &'static str,
+    values: &'a [Value],
+}
+
+impl Given<'_> {
+    /// Never holds an argument, which may be a secret.
+    fn error(&self, what: impl std::fmt::Display) -> Error {
+        Kind::Config.error(format!("`{}` {what}", self.name)).remedy("it works as the engine's function of that name")
+    }
+
+    fn mismatch(&self, wanted: &str, found: &Value) -> Error {
+        self.error(format!("needs {wanted}, and was given {}", found.type_name()))
+    }
+
+    fn as_text(&self, value: &Value) -> Result<String> {
+        value.as_text().ok_or_else(|| self.mismatch("text", value))
+    }
+
+    fn as_number(&self, value: &Value) -> Result<f64> {
+        let number = value.as_text().and_then(|text| text.parse::<f64>().ok()).filter(|number| number.is_finite());
+        number.ok_or_else(|| self.mismatch("a number", value))
+    }
+
+    fn as_whole(&self, value: &Value) -> Result<i128> {
+        let whole = value.as_text().and_then(|text| text.strip_suffix(".0").unwrap_or(&text).parse().ok());
+        whole.ok_or_else(|| self.mismatch("a whole number", value))
+    }
+
+    fn as_flag(&self, value: &Value) -> Result<bool> {
+        value.as_text().and_then(|text| text.parse().ok()).ok_or_else(|| self.mismatch("`true` or `false`", value))
+    }
+
+    fn text(&self, at: usize) -> Result<String> {
+        self.as_text(&self.values[at])
+    }
+
+    fn number(&self, at: usize) -> Result<f64> {
+        self.as_number(&self.values[at])
+    }
+
+    fn whole(&self, at: usize) -> Result<i128> {
+        self.as_whole(&self.values[at])
+    }
+
+    fn index(&self, at: usize) -> Result<usize> {
+        self.whole(at)?.try_into().map_err(|_| self.error("needs a number that is not negative"))
+    }
+
+    fn list(&self, at: usize) -> Result<&[Value]> {
+        match &self.values[at] {
+            Value::List(items) => Ok(items),
+            other => Err(self.mismatch("a list", other)),
+        }
+    }
+
+    fn lists(&self) -> Result<Vec<&[Value]>> {
+        (0..self.values.len()).map(|at| self.list(at)).collect()
+    }
+
+    fn texts(&self, at: usize) -> Result<Vec<String>> {
+        self.list(at)?.iter().map(|item| self.as_text(item)).collect()
+    }
+
+    fn map(&self, at: usize) -> Result<&Map> {
+        match &self.values[at] {
+            Value::Map(map) => Ok(map),
+            other => Err(self.mismatch("a map", other)),
+        }
+    }
+
+    fn check_size(&self, items: usize) -> Result<()> {
+        if items > MAX_ITEMS { Err(crate::config::limits::exceeded("this makes too much data")) } else { Ok(()) }
+    }
+}
+
+fn number(number: impl ToString) -> Value {
+    Value::Number(number.to_string())
+}
+
+fn text_list<S: Into<Value>>(items: impl IntoIterator<Item = S>) -> Value {
+    Value::List(items.into_iter().map(Into::into).collect())
+}
