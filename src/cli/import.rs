@@ -1,15 +1,156 @@
 //! `import`.
 
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use serde_json::{Value as Json, json};
+
 use super::context::Context;
-use crate::diagnostic::{Kind, Result};
+use crate::config::{Estate, Project};
+use crate::diagnostic::{IoContext, Result, counted, listed};
+use crate::import::{Draft, Imported, Remark, Tool};
+use crate::layout::{Layout, PROJECT_FILE};
+use crate::outcome::Report;
+use crate::report::clean;
 
 #[derive(clap::Subcommand)]
 pub enum Import {
-    Terragrunt,
+    /// Translate the units under a directory
+    Terragrunt(Arguments),
+    /// Translate a project; -e adds envs that have no files of their own
+    Terraspace(Arguments),
+}
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Where the estate is, and where stacks.yaml goes
+    #[arg(default_value = ".")]
+    dir: PathBuf,
+    /// Replace an existing stacks.yaml
+    #[arg(long)]
+    force: bool,
+    /// Print what would be written, and write nothing
+    #[arg(long, conflicts_with_all = ["force"])]
+    dry_run: bool,
 }
 
 impl Context {
-    pub fn import(&self, _: &Import) -> Result<u8> {
-        Err(Kind::Usage.error("this command is not built yet"))
+    pub fn import(&self, import: &Import) -> Result<u8> {
+        let (tool, arguments) = match import {
+            Import::Terragrunt(arguments) => (Tool::Terragrunt, arguments),
+            Import::Terraspace(arguments) => (Tool::Terraspace, arguments),
+        };
+        let root = arguments.dir.canonicalize().cannot("enter", &arguments.dir)?;
+        let imported = Imported::read(tool, &root, &self.common.env)?;
+        let breakage = imported.breakage();
+        let mut report = Report::default();
+        if imported.units.iter().all(|unit| unit.problems.iter().any(|problem| problem.is_fatal)) {
+            report.error = breakage;
+        } else if arguments.dry_run {
+            self.show_files(&imported);
+            report.error = breakage;
+        } else {
+            imported.write(arguments.force)?;
+            self.say(&account(&imported, self.common.verbose));
+            if let Err(error) = load(&imported) {
+                self.warn(&format!("the project does not load here yet: {}", error.message));
+            }
+            report.error = breakage;
+            report.notes.push(next_steps(&imported));
+        }
+        Ok(self.finish(&report, false, |document| {
+            document["units"] = imported.units.iter().map(unit_json).collect();
+            document["files"] = if arguments.dry_run {
+                json!(imported.files)
+            } else {
+                json!(imported.files.keys().collect::<Vec<_>>())
+            };
+        }))
     }
+
+    fn show_files(&self, imported: &Imported) {
+        for (name, text) in imported.files.iter().filter(|_| !self.printer.is_json) {
+            self.printer.raw(&if imported.files.len() > 1 { format!("--- # {name}\n{text}") } else { text.clone() });
+        }
+    }
+}
+
+fn load(imported: &Imported) -> Result<Estate> {
+    let project = Rc::new(Project::load(Layout { root: imported.root.clone() })?);
+    Estate::load(&project, &project.fixed_envs(), &[])
+}
+
+fn unit_json(unit: &Draft) -> Json {
+    let remarks = |remarks: &[Remark]| -> Json {
+        let remark = |remark: &Remark| json!({"file": remark.span.file.name, "line": remark.span.line(), "message": clean(&remark.message)});
+        remarks.iter().map(remark).collect()
+    };
+    json!({
+        "path": unit.path,
+        "env": &*unit.id.env,
+        "stack": &*unit.id.name,
+        "status": if unit.problems.is_empty() { "converted" } else { "partial" },
+        "problems": remarks(&unit.problems),
+        "notes": remarks(&unit.notes),
+    })
+}
+
+fn envs(imported: &Imported) -> Vec<&str> {
+    let envs: std::collections::BTreeSet<&str> = imported.units.iter().map(|unit| &*unit.id.env).collect();
+    envs.into_iter().collect()
+}
+
+/// What was written, what differs, and what is left to do. A remark that many units share is made once.
+fn account(imported: &Imported, is_verbose: bool) -> String {
+    const PLACES_SHOWN: usize = 3;
+    let (units, mut text) = (&imported.units, String::new());
+    let mut notes = BTreeMap::<&str, Vec<String>>::new();
+    for note in units.iter().flat_map(|unit| &unit.notes) {
+        let (subject, details) = note
+            .message
+            .split_once(": `")
+            .map_or((&*note.message, String::new()), |(subject, names)| (subject, format!(": `{names}")));
+        let (places, place) = (notes.entry(subject).or_default(), format!("{}{details}", note.span.place()));
+        places.extend((!places.contains(&place)).then_some(place));
+    }
+    for (subject, places) in notes {
+        let shown = if is_verbose { places.len() } else { PLACES_SHOWN };
+        text += &format!("note: {subject}\n");
+        text.extend(places.iter().take(shown).map(|place| format!("  {place}\n")));
+        text.extend((places.len() > shown).then(|| format!("  and {} more, which -v lists\n", places.len() - shown)));
+    }
+    let mut problems = BTreeMap::<(&str, usize, &str), Vec<String>>::new();
+    for (unit, problem) in units.iter().flat_map(|unit| unit.problems.iter().map(move |problem| (unit, problem))) {
+        let label = unit.id.seen_from(if let [only] = envs(imported)[..] { only } else { "" });
+        problems.entry((&problem.span.file.name, problem.span.line(), &problem.message)).or_default().push(label);
+    }
+    for ((file, line, message), stacks) in problems {
+        text += &format!("not translated: {file}:{line}: {message}\n  in {}\n", listed(stacks));
+    }
+    let partial = units.iter().filter(|unit| !unit.problems.is_empty()).count();
+    let stacks: std::collections::BTreeSet<&str> = units.iter().map(|unit| &*unit.id.name).collect();
+    let included = Some(imported.files.len() - 1).filter(|files| *files > 0);
+    let included = included.map(|files| format!(" and {}", counted(files, "included file"))).unwrap_or_default();
+    format!(
+        "{text}{}Wrote {PROJECT_FILE}{included}: {} in {} ({}).\n{} of {} converted{}.",
+        if text.is_empty() { "" } else { "\n" },
+        counted(stacks.len(), "stack"),
+        counted(envs(imported).len(), "env"),
+        listed(envs(imported)),
+        units.len() - partial,
+        counted(units.len(), "unit"),
+        if partial > 0 {
+            format!(", and {partial} partial: orch plans a stack only once its `partial` key is gone")
+        } else {
+            String::new()
+        },
+    )
+}
+
+fn next_steps(imported: &Imported) -> String {
+    format!(
+        "Next, `orch graph -e {}` shows the order, and the same import with `--verify` proves that nothing changes.",
+        envs(imported)[0]
+    )
 }

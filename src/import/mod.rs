@@ -1,1 +1,85 @@
 //! From a Terragrunt or Terraspace estate to a `stacks.yaml`.
+//!
+//! A reader for each tool evaluates its files into [`term::Term`]s, as far as that goes without
+//! running anything, and fills one [`Draft`] for each unit. `settle` checks the drafts against each
+//! other, and `write` shares their settings out among the layers.
+
+mod backend;
+mod cloud;
+mod disk;
+mod draft;
+mod fallback;
+mod fold;
+mod hcl;
+mod hooks;
+mod naming;
+mod settle;
+mod term;
+mod terragrunt;
+mod write;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use self::disk::Disk;
+pub use self::draft::{Draft, Remark};
+use crate::diagnostic::{Error, Kind, Result};
+use crate::files;
+use crate::layout::PROJECT_FILE;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Tool {
+    Terragrunt,
+    Terraspace,
+}
+
+pub struct Imported {
+    pub root: PathBuf,
+    pub units: Vec<Draft>,
+    /// The text of each file, by its path from the root.
+    pub files: BTreeMap<String, String>,
+}
+
+impl Imported {
+    /// `envs` are envs to import besides those that the files name.
+    pub fn read(tool: Tool, root: &Path, envs: &[String]) -> Result<Imported> {
+        let disk = Disk::new(root);
+        let (mut units, heading) = match tool {
+            Tool::Terragrunt => (terragrunt::read(&disk)?, "Written by `orch import terragrunt`. Edit it freely."),
+            Tool::Terraspace => (terragrunt::read(&disk)?, "Written by `orch import terraspace`. Edit it freely."),
+        };
+        settle::settle(&mut units);
+        Ok(Imported { root: root.to_owned(), files: write::project(&units, &disk, heading), units })
+    }
+
+    /// The faults in the estate's own files, such as malformed HCL.
+    pub fn breakage(&self) -> Option<Error> {
+        let faults = self.units.iter().flat_map(|unit| &unit.problems).filter(|problem| problem.is_fatal);
+        let errors = faults.map(|fault| fault.span.error(&fault.message).remedy("mend the file, and import again"));
+        Error::gather(errors.collect()).err()
+    }
+
+    /// Writes the files. One that is there with other content is replaced only if `replaces` says so.
+    pub fn write(&self, replaces: bool) -> Result<()> {
+        let differs = |(name, text): &(&String, &String)| {
+            let path = self.root.join(name);
+            path.exists() && files::read_text(&path).ok().as_ref() != Some(text)
+        };
+        let included =
+            walkdir::WalkDir::new(self.root.join(write::INCLUDED_DIR)).min_depth(2).max_depth(2).into_iter().flatten();
+        let included =
+            included.map(|entry| files::relative(entry.path(), &self.root)).filter(|name| name.ends_with(".yaml"));
+        let stale: Vec<String> =
+            included.filter(|name| self.files.len() > 1 && !self.files.contains_key(name)).collect();
+        if let Some(name) =
+            self.files.iter().find(differs).map(|(name, _)| name).or(stale.first()).filter(|_| !replaces)
+        {
+            let error = Kind::Usage.error(format!("{name} already exists"));
+            return Err(error.remedy("`--force` replaces it, and `--dry-run` prints what would be written"));
+        }
+        stale.iter().try_for_each(|name| files::remove(&self.root.join(name)))?;
+        // The project file comes last, so that an interrupted import leaves no project that lacks a part.
+        let (first, others): (Vec<_>, Vec<_>) = self.files.iter().partition(|(name, _)| *name == PROJECT_FILE);
+        others.into_iter().chain(first).try_for_each(|(name, text)| files::write_shared(&self.root.join(name), text))
+    }
+}

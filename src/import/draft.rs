@@ -1,0 +1,154 @@
+//! One unit of the other tool, as the settings of one stack in one env.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::rc::Rc;
+
+use super::disk::Disk;
+use super::fold;
+use super::term::{Fault, Form, Problem, Term, Upstream};
+use crate::diagnostic::Span;
+use crate::id::StackId;
+use crate::module::{self, Module};
+
+/// A key of `stacks.yaml`, and the key below it for those that layers merge. The second is empty otherwise.
+pub type Slot = (&'static str, String);
+
+#[derive(Clone)]
+pub struct Remark {
+    pub span: Span,
+    pub message: String,
+    /// The files themselves are at fault.
+    pub is_fatal: bool,
+}
+
+pub struct Draft {
+    /// What other units call this one.
+    pub key: String,
+    /// Its directory, from the root.
+    pub path: String,
+    pub span: Span,
+    pub id: StackId,
+    pub settings: BTreeMap<Slot, Term>,
+    pub needs: Vec<Upstream>,
+    /// The root module, if it is in the checkout.
+    pub module: Option<Rc<Module>>,
+    /// What was not translated, which makes the stack partial.
+    pub problems: Vec<Remark>,
+    /// What was translated, and differs.
+    pub notes: Vec<Remark>,
+}
+
+impl Draft {
+    pub fn new(path: String, span: Span) -> Draft {
+        let (key, id, settings) = (path.clone(), StackId::new("", ""), BTreeMap::new());
+        Draft {
+            key,
+            path,
+            span,
+            id,
+            settings,
+            needs: Vec::new(),
+            module: None,
+            problems: Vec::new(),
+            notes: Vec::new(),
+        }
+    }
+
+    pub fn get(&self, key: &'static str) -> Option<&Term> {
+        self.settings.get(&(key, String::new()))
+    }
+
+    pub fn set(&mut self, key: &'static str, term: impl Into<Term>) {
+        self.put(key, "", term);
+    }
+
+    pub fn put(&mut self, key: &'static str, name: &str, term: impl Into<Term>) {
+        self.settings.insert((key, name.to_owned()), term.into());
+    }
+
+    /// Adds to a setting that is a list.
+    pub fn append(&mut self, key: &'static str, name: &str, item: Term) {
+        let before = self.settings.get(&(key, name.to_owned())).and_then(Term::known_items).unwrap_or_default();
+        self.put(key, name, Term::list(before.into_iter().chain([item])));
+    }
+
+    pub fn section(&self, key: &'static str) -> impl Iterator<Item = (&str, &Term)> {
+        self.settings.iter().filter(move |((known, _), _)| *known == key).map(|((_, name), term)| (name.as_str(), term))
+    }
+
+    pub fn problem(&mut self, span: &Span, message: impl Into<String>) {
+        add(&mut self.problems, Remark { span: span.clone(), message: message.into(), is_fatal: false });
+    }
+
+    pub fn note(&mut self, span: &Span, message: impl Into<String>) {
+        add(&mut self.notes, Remark { span: span.clone(), message: message.into(), is_fatal: false });
+    }
+
+    /// Lists why `what` is left out.
+    pub fn report(&mut self, what: &str, problem: &Problem) {
+        let (span, is_fatal) = (problem.span.as_ref().unwrap_or(&self.span).clone(), problem.fault == Fault::Broken);
+        let message =
+            if is_fatal || what.is_empty() { problem.message.clone() } else { format!("{what}: {}", problem.message) };
+        add(&mut self.problems, Remark { span, message, is_fatal });
+    }
+
+    /// Lists a value that must be known now and is not.
+    pub fn lacks(&mut self, what: &str, term: &Term, span: &Span) {
+        match term.problem() {
+            Some(problem) => self.report(what, problem),
+            None => self.problem(span, format!("{what} is not known before a run")),
+        }
+    }
+
+    /// Sets the inputs from a map, part of whose keys may be open.
+    pub fn set_inputs(&mut self, inputs: &Term) {
+        let (names, offers) = fold::keys(inputs);
+        names.into_iter().for_each(|name| self.put("inputs", &name, fold::item(inputs, &name.as_str().into())));
+        offers.into_iter().for_each(|offer| self.append("inputs_from", "", offer));
+    }
+
+    pub fn generate(&mut self, name: &str, text: Term) {
+        let is_file =
+            |term: &&Term| term.as_open().is_some_and(|open| open.is_call("file") && open.parts[0].as_str().is_some());
+        let template = Some(text.bare()).filter(is_file).filter(|_| module::is_configuration(name));
+        // Loading reads a template and not a `file()`, and it must see what the file declares.
+        let entry = match template.and_then(|file| Some((file.parts().next()?, file.known_text()?))) {
+            Some((_, content)) if ["{{", "{%", "{#"].iter().any(|mark| content.contains(mark)) => content.into(),
+            Some((path, _)) => Term::map([("template", path.clone())]),
+            None => text,
+        };
+        self.put("generate", name, entry);
+    }
+
+    /// Reads the module in `dir`, with the generated files as loading will see them.
+    pub fn read_module(&mut self, disk: &Disk, dir: &Path) {
+        let sketch = |entry: &Term| match entry {
+            Term::Map(fields) => disk.content(&disk.root.join(fields.get("template")?.as_str()?)).known_text(),
+            Term::Open(open) if open.form == Form::Text => {
+                Some(open.parts.iter().map(|part| part.bare().as_str().unwrap_or("null")).collect())
+            }
+            other => Some(other.as_str().unwrap_or("null").to_owned()),
+        };
+        let generated = self
+            .section("generate")
+            .filter(|(name, entry)| module::is_configuration(name) && entry.problem().is_none());
+        let sketches = generated.filter_map(|(name, entry)| Some((name.to_owned(), sketch(entry)?))).collect();
+        self.module = Some(disk.module(dir, sketches));
+    }
+
+    /// The module, unless the source may turn out to be another.
+    pub fn sure_module(&self) -> Option<&Module> {
+        self.module.as_deref().filter(|_| self.get("source").is_some_and(|source| source.as_str().is_some()))
+    }
+
+    pub fn may_take_input(&self, name: &str) -> bool {
+        self.sure_module().is_none_or(|module| module.may_declare_variable(name))
+    }
+}
+
+fn add(remarks: &mut Vec<Remark>, remark: Remark) {
+    if !remarks.iter().any(|known| known.message == remark.message && known.span.identity() == remark.span.identity()) {
+        remarks.push(remark);
+    }
+}

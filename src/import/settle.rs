@@ -1,0 +1,256 @@
+//! Checks the drafts against each other, and takes out of them whatever would keep the project from loading.
+
+use std::collections::{BTreeSet, HashMap};
+use std::rc::Rc;
+
+use super::draft::{Draft, Slot};
+use super::term::{Fault, Form, Open, Term, Upstream};
+use super::{fallback, fold};
+use crate::diagnostic::listed;
+use crate::graph::Graph;
+use crate::module::{self, Module};
+use crate::secret::names_credential;
+
+/// The settings that are evaluated when the project loads.
+const EARLY: [&str; 7] = ["source", "engine", "external", "protect", "retry", "var_files", "lock_file"];
+
+type Modules = HashMap<String, Option<Rc<Module>>>;
+
+pub fn settle(drafts: &mut [Draft]) {
+    let modules: Modules = drafts.iter().map(|draft| (draft.key.clone(), draft.module.clone())).collect();
+    for draft in drafts.iter_mut() {
+        drop_undeclared_inputs(draft);
+        gather_needs(draft, &modules);
+    }
+    break_cycles(drafts);
+    for draft in drafts.iter_mut() {
+        for (slot, term) in std::mem::take(&mut draft.settings) {
+            let term = term.rewrite(&mut |part| fallback::revisit(resolved(part, draft, &modules)));
+            let term = match slot.0 {
+                "generate" => without_secrets(&slot.1, term),
+                key if EARLY.contains(&key) => loadable(term),
+                _ => term,
+            };
+            match term.problem() {
+                Some(problem) => draft.report(&described(&slot), problem),
+                None => drop(draft.settings.insert(slot, term)),
+            }
+        }
+        note_what_is_needed(draft);
+    }
+    separate_states(drafts);
+}
+
+fn described((key, name): &Slot) -> String {
+    match *key {
+        "inputs" => format!("input `{name}`"),
+        "inputs_from" => "inputs".into(),
+        "generate" => format!("generated file {name}"),
+        _ if name.is_empty() => format!("`{key}`"),
+        _ => format!("`{key}.{name}`"),
+    }
+}
+
+fn drop_undeclared_inputs(draft: &mut Draft) {
+    let names = draft.section("inputs").map(|(name, _)| name.to_owned());
+    let unused: Vec<String> = names.filter(|name| name.is_empty() || !draft.may_take_input(name)).collect();
+    draft.settings.retain(|(key, name), _| *key != "inputs" || !unused.contains(name));
+    if !unused.is_empty() {
+        draft.note(&draft.span.clone(), format!("{UNDECLARED}: {}", listed(unused)));
+    }
+}
+
+pub const UNDECLARED: &str = "inputs that the module does not declare are left out";
+
+/// Every unit that a setting reads from is needed, and so must exist.
+fn gather_needs(draft: &mut Draft, modules: &Modules) {
+    let mut needs = std::mem::take(&mut draft.needs);
+    for term in draft.settings.values() {
+        term.visit(|part| {
+            if let Some(Open { form: Form::Output(upstream, _) | Form::Outputs(upstream), .. }) = part.as_open() {
+                needs.push(upstream.clone());
+            }
+        });
+    }
+    for need in needs {
+        if !modules.contains_key(&need.unit) {
+            draft.problem(&need.span, missing(&need));
+        } else if !draft.needs.contains(&need) {
+            draft.needs.push(need);
+        }
+    }
+}
+
+fn missing(need: &Upstream) -> String {
+    format!("it depends on {}, where there is no unit", need.unit)
+}
+
+fn break_cycles(drafts: &mut [Draft]) {
+    let index: HashMap<String, usize> = drafts.iter().enumerate().map(|(at, draft)| (draft.key.clone(), at)).collect();
+    loop {
+        let needs: Vec<BTreeSet<usize>> =
+            drafts.iter().map(|draft| draft.needs.iter().map(|need| index[&need.unit]).collect()).collect();
+        let Err(cycle) = Graph::new(&needs) else { return };
+        let path: Vec<&str> = cycle.iter().chain(&cycle[..1]).map(|&at| drafts[at].key.as_str()).collect();
+        let message = format!("these units need each other in a cycle: {}", path.join(" -> "));
+        let draft = &mut drafts[cycle[0]];
+        let at = draft.needs.iter().position(|need| cycle.contains(&index[&need.unit])).unwrap_or(0);
+        let cut = draft.needs.remove(at);
+        draft.problem(&cut.span, message);
+    }
+}
+
+/// An output, now that it is known what its unit declares.
+fn resolved(term: Term, draft: &mut Draft, modules: &Modules) -> Term {
+    let Some(open @ Open { form: Form::Output(upstream, _) | Form::Outputs(upstream), .. }) = term.as_open() else {
+        return term;
+    };
+    let refuse = |fault: Fault, why: String| fault.because(why).at(&upstream.span);
+    let Some(module) = modules.get(&upstream.unit).filter(|_| draft.needs.contains(upstream)) else {
+        return refuse(Fault::Untranslatable, format!("the outputs of {} cannot be read", upstream.unit));
+    };
+    let module = module.as_deref().filter(|module| module.is_complete());
+    let Form::Output(_, name) = &open.form else {
+        return match module {
+            Some(module) => {
+                Term::map(module.outputs.keys().map(|name| (name, fold::item(&term, &name.as_str().into()))))
+            }
+            None => refuse(
+                Fault::Untranslatable,
+                format!("all outputs of {} are used at once; name each one", upstream.unit),
+            ),
+        };
+    };
+    let is_declared = module.is_none_or(|module| module.outputs.contains_key(name));
+    let output = Term::open(open.form.clone(), []);
+    let mock = open.labelled("mock").cloned();
+    let is_real = |fallback: &Term| {
+        fallback::is_empty(fallback)
+            || !fallback::is_placeholder(fallback)
+                && Some(fallback) != mock.as_ref()
+                && (!is_declared || fallback.as_open().is_some())
+    };
+    match open.labelled("fallback") {
+        Some(fallback) if is_real(fallback) => output.with("mock", mock.clone()).with("default", fallback.clone()),
+        Some(_) if !is_declared => refuse(
+            Fault::Untranslatable,
+            format!("{} has no output `{name}`, so a placeholder would be applied", upstream.unit),
+        ),
+        Some(fallback) => {
+            draft.note(
+                &upstream.span,
+                "a fallback for an output became a `mock=`; make it a `default=` if it is meant to be applied",
+            );
+            output.with("mock", mock.unwrap_or_else(|| fallback.clone()))
+        }
+        None if is_declared || open.labelled("default").is_some() => term.clone(),
+        None if mock.is_some() => {
+            refuse(Fault::Invalid, format!("{} has no output `{name}`, only a mock of it", upstream.unit))
+        }
+        None => refuse(Fault::Invalid, format!("{} has no output `{name}`", upstream.unit)),
+    }
+}
+
+/// A setting that must have a value whenever the project loads.
+fn loadable(term: Term) -> Term {
+    let needs_a_run = |open: &Open| open.is_call("cmd") || open.is_call("file") && open.sample.is_none();
+    if term.reads_outputs() || term.has(needs_a_run) {
+        return Fault::Untranslatable
+            .because("this cannot depend on an output, a command or a file that may be absent");
+    }
+    // A variable that only chooses, or only grants access, may be unset without harm.
+    let optional = |part: Term, is_harmless: &dyn Fn(&str) -> bool| match part.as_open() {
+        Some(open)
+            if open.is_call("getenv") && open.parts.len() == 1 && open.parts[0].as_str().is_some_and(is_harmless) =>
+        {
+            Term::call("getenv", [open.parts[0].clone(), "".into()])
+        }
+        _ => part,
+    };
+    term.rewrite(&mut |part| match part.as_open() {
+        Some(open) if open.form == Form::Choice => {
+            let test = open.parts[0].rewrite(&mut |inner| optional(inner, &|_| true));
+            Term::open(Form::Choice, [test, open.parts[1].clone(), open.parts[2].clone()])
+        }
+        _ => optional(part, &names_credential),
+    })
+}
+
+/// No secret is written into a generated file. In a `.tf` file, `| hcl` passes it as a variable.
+fn without_secrets(name: &str, text: Term) -> Term {
+    let is_secret = |part: &Term| part.has(|open| open.is_call("secret"));
+    let may_be_secret = |part: &Term| {
+        is_secret(part)
+            || part.has(
+                |open| matches!(&open.form, Form::Output(_, name) if names_credential(name) || name.contains("cert")),
+            )
+    };
+    let pieces = text
+        .as_open()
+        .filter(|open| open.form == Form::Text && name.ends_with(".tf") && module::is_configuration(name));
+    let refusal = || Fault::Untranslatable.because("it would hold a secret; pass that to the module as an input");
+    let Some(pieces) = pieces else { return if is_secret(&text) { refusal() } else { text } };
+    let mut line = String::new();
+    fold::text(pieces.parts.iter().map(|part| {
+        let is_quoted = line.replace("\\\"", "").matches('"').count() % 2 == 1;
+        match part.as_str() {
+            Some(literal) => {
+                line = format!("{line}{literal}").rsplit('\n').next().unwrap_or_default().to_owned();
+                part.clone()
+            }
+            None if is_quoted && may_be_secret(part) => {
+                fold::text(["${".into(), Term::open(Form::Filter("hcl"), [part.clone()]), "}".into()])
+            }
+            None if is_secret(part) => refusal(),
+            None => part.clone(),
+        }
+    }))
+}
+
+fn note_what_is_needed(draft: &mut Draft) {
+    let Some(module) = draft.module.clone().filter(|module| module.is_complete() && module.auto_var_files.is_empty())
+    else {
+        return;
+    };
+    let is_open = ["inputs_from", "var_files", "external"].iter().any(|key| draft.get(key).is_some());
+    let is_set = |name: &str| {
+        [("inputs", name.to_owned()), ("environment", format!("TF_VAR_{name}"))]
+            .iter()
+            .any(|slot| draft.settings.contains_key(slot))
+    };
+    let unset = module.variables.iter().filter(|(name, variable)| variable.default.is_none() && !is_set(name));
+    let unset: Vec<&String> = unset.map(|(name, _)| name).collect();
+    if !unset.is_empty()
+        && !is_open
+        && draft.problems.is_empty()
+        && !draft.section("generate").any(|(name, _)| name.contains(".tfvars"))
+    {
+        draft.note(&draft.span.clone(), format!("{UNSET}: {}", listed(unset)));
+    }
+}
+
+pub const UNSET: &str = "variables that nothing sets need their `TF_VAR_` variables, as before";
+
+/// Two stacks with one state would undo each other, and orch runs no project that has them.
+fn separate_states(drafts: &mut [Draft]) {
+    let mut owners: HashMap<String, String> = HashMap::new();
+    for draft in drafts.iter_mut().filter(|draft| draft.get("external").is_none()) {
+        let Some((kind, settings)) =
+            draft.get("backend").and_then(Term::known_fields).and_then(|mut kinds| kinds.pop_first())
+        else {
+            continue;
+        };
+        let places =
+            settings.known_fields().into_iter().flatten().filter(|(key, _)| crate::config::locates(&kind, key));
+        let places: Vec<Term> = places.map(|(_, place)| place).chain(draft.get("workspace").cloned()).collect();
+        let Some(address) = Term::list(places).sample().and_then(|places| places.constant()) else { continue };
+        let address = format!("{kind} {}", address.to_json());
+        match owners.get(&address).filter(|_| !address.ends_with("[]")) {
+            Some(first) => {
+                draft.problem(&draft.span.clone(), format!("its state has the same address as that of {first}"));
+                draft.settings.remove(&("backend", String::new()));
+            }
+            None => drop(owners.insert(address, draft.key.clone())),
+        }
+    }
+}

@@ -1,0 +1,225 @@
+//! Hooks and `extra_arguments`.
+
+use std::path::Path;
+
+use super::config::{Block, Config};
+use super::scope::Scope;
+use crate::diagnostic::listed;
+use crate::engine::arguments;
+use crate::import::draft::Draft;
+use crate::import::term::{Fields, Term};
+use crate::import::{fold, hooks};
+
+/// orch decides these itself, and none bears on what is planned.
+const NEEDLESS: [&str; 9] =
+    ["input", "no-color", "auto-approve", "out", "reconfigure", "upgrade", "plugin-dir", "detailed-exitcode", "get"];
+
+/// A field that must be a list of known length. One that is absent is empty.
+fn items(draft: &mut Draft, block: &Block, field: &str) -> Vec<Term> {
+    let Some(list) = block.get(field) else { return Vec::new() };
+    list.known_items().unwrap_or_else(|| {
+        draft.lacks(&format!("`{field}` of `{}`", block.label), list, &block.span);
+        Vec::new()
+    })
+}
+
+fn commands(draft: &mut Draft, block: &Block) -> Vec<String> {
+    let known = |command: Term| command.known_text().ok_or(command);
+    items(draft, block, "commands").into_iter().map(known).collect::<Result<_, _>>().unwrap_or_else(|command| {
+        draft.lacks(&format!("a command of `{}`", block.label), &command, &block.span);
+        Vec::new()
+    })
+}
+
+pub fn add_hooks(draft: &mut Draft, config: &Config, scope: &Scope) {
+    for block in config.0.iter().filter(|block| block.get("if").and_then(Term::known_flag) != Some(false)) {
+        let Some(when) = block.kind.strip_suffix("_hook") else { continue };
+        let (commands, name) = (commands(draft, block), &block.label);
+        let (mut keys, others): (Vec<String>, Vec<&String>) = (
+            commands.iter().filter_map(|command| hooks::key(when, command)).collect(),
+            commands.iter().filter(|command| hooks::key(when, command).is_none()).collect(),
+        );
+        let prepares =
+            |command: &&String| ["init", "init-from-module", "terragrunt-read-config"].contains(&command.as_str());
+        if keys.is_empty() && others.iter().any(prepares) {
+            draft.problem(&block.span, format!("hook `{name}` runs at {}, where orch has no hook", listed(others)));
+            continue;
+        }
+        if !others.is_empty() {
+            draft.note(&block.span, format!("hook `{name}` does not run for {}", listed(others)));
+        }
+        if when == "error" && !keys.is_empty() {
+            keys = vec!["on_failure".into()];
+            draft.note(
+                &block.span,
+                format!("hook `{name}` runs after any failure of the stack, whatever `on_errors` says"),
+            );
+        } else if when == "after" && block.is("run_on_error") && !keys.is_empty() {
+            keys.push("on_failure".into());
+        }
+        let script = script(draft, block, scope);
+        if script
+            .find(&mut |part| part.as_str().filter(|text| text.contains("TF_VAR_") || text.contains("TG_CTX_")))
+            .is_some()
+        {
+            draft.problem(&block.span, format!("hook `{name}` reads variables that only Terragrunt sets"));
+        }
+        keys.iter().for_each(|key| draft.append("hooks", key, script.clone()));
+    }
+}
+
+fn script(draft: &mut Draft, block: &Block, scope: &Scope) -> Term {
+    let mut pieces: Vec<Term> = Vec::new();
+    if let Some(test) = block.get("if").filter(|test| test.known_flag().is_none()) {
+        pieces.extend([fold::flag(test), " || exit 0; ".into()]);
+    }
+    match block.get("working_dir") {
+        Some(dir) => {
+            pieces.extend(["cd ".into(), hooks::quoted(&scope.view().rooted(dir, scope.own.dir())), " && ".into()])
+        }
+        None => pieces.push(hooks::ENTER_WORK_DIR.into()),
+    }
+    let words = items(draft, block, "execute");
+    pieces.extend(words.iter().flat_map(|word| [" ".into(), hooks::quoted(word)]).skip(1));
+    pieces.extend(block.is("suppress_stdout").then(|| " >/dev/null".into()));
+    fold::text(pieces)
+}
+
+/// A term's text up to its first open part, and what follows that.
+fn split_start(word: &Term) -> (String, Vec<Term>) {
+    let word = fold::text([word.sample().unwrap_or_else(|| word.clone())]);
+    let mut parts: Vec<Term> = if word.as_open().is_some() { word.parts().cloned().collect() } else { vec![word] };
+    let start = parts[0].as_str().map(str::to_owned);
+    (start.clone().unwrap_or_default(), parts.split_off(usize::from(start.is_some())))
+}
+
+/// `NAME=VALUE`.
+fn assignment(word: &Term) -> Option<(String, Term)> {
+    let (start, rest) = split_start(word);
+    let (name, value) = start.split_once('=')?;
+    Some((name.to_owned(), fold::text([value.into()].into_iter().chain(rest))))
+}
+
+pub struct Extras<'a> {
+    pub draft: &'a mut Draft,
+    pub scope: &'a Scope<'a>,
+    /// What `-backend-config` sets.
+    pub backend: Fields,
+}
+
+impl Extras<'_> {
+    pub fn add(&mut self, block: &Block) {
+        let commands = commands(self.draft, block);
+        let is_for = |command: &str| commands.iter().any(|listed| listed == command);
+        let deploys = is_for("plan") || is_for("apply");
+        let mut words = items(self.draft, block, "arguments").into_iter();
+        while let Some(word) = words.next() {
+            let (option, value) =
+                assignment(&word).map_or_else(|| (split_start(&word).0, None), |(option, value)| (option, Some(value)));
+            let name = option.trim_start_matches('-');
+            let takes_value =
+                ["var", "var-file", "backend-config", "out", "target", "parallelism", "lock-timeout"].contains(&name);
+            match (name, value.or_else(|| takes_value.then(|| words.next())?)) {
+                _ if word.problem().is_some() || name.is_empty() => {
+                    self.draft.lacks("an extra argument", &word, &block.span)
+                }
+                ("var-file", Some(path)) if deploys => self.add_var_file(&path, false),
+                ("var", Some(pair)) if deploys => match assignment(&pair) {
+                    Some((name, value)) if self.draft.get("var_files").is_none() => {
+                        self.draft.put("inputs", &name, value)
+                    }
+                    _ => self.draft.problem(&block.span, "this `-var` cannot be made an input"),
+                },
+                ("backend-config", Some(setting)) => self.add_backend_setting(&setting, block),
+                _ if NEEDLESS.contains(&name) => {}
+                (_, value) => self.add_option(name, value, &commands, block),
+            }
+        }
+        if !deploys {
+            if ["required_var_files", "optional_var_files", "env_vars"].iter().any(|field| block.get(field).is_some()) {
+                self.draft
+                    .problem(&block.span, format!("`{}` sets variables for {} alone", block.label, listed(&commands)));
+            }
+            return;
+        }
+        for (field, is_optional) in [("required_var_files", false), ("optional_var_files", true)] {
+            items(self.draft, block, field).iter().for_each(|path| self.add_var_file(path, is_optional));
+        }
+        let Some(variables) = block.get("env_vars") else { return };
+        let Some(variables) = variables.known_fields() else {
+            return self.draft.lacks("`env_vars`", variables, &block.span);
+        };
+        for (name, value) in variables {
+            match name.as_str() {
+                "TF_WORKSPACE" => self.draft.set("workspace", value),
+                "TF_PLUGIN_CACHE_DIR" | "TF_DATA_DIR" => {
+                    self.draft.note(&block.span, format!("{name} is left out, since orch keeps those files itself"))
+                }
+                _ => self.draft.put("environment", &name, value),
+            }
+        }
+    }
+
+    fn add_option(&mut self, name: &str, value: Option<Term>, commands: &[String], block: &Block) {
+        let word = fold::text(
+            [format!("-{name}").into()].into_iter().chain(value.into_iter().flat_map(|value| ["=".into(), value])),
+        );
+        let takes = |command: &&str| arguments::check(command, &[format!("-{name}=x")]).is_ok();
+        let concerned = ["init", "plan", "apply", "destroy", "validate", "test"].into_iter();
+        let concerned: Vec<&str> =
+            concerned.filter(|command| commands.iter().any(|listed| listed == command)).collect();
+        let taken: Vec<&str> = concerned.iter().copied().filter(takes).collect();
+        if concerned.is_empty() {
+            self.draft
+                .note(&block.span, format!("`-{name}` for {} is left out; give it to `orch run`", listed(commands)));
+        } else if taken.is_empty() {
+            self.draft.problem(&block.span, format!("orch cannot pass `-{name}` to {}", listed(concerned)));
+        }
+        taken.into_iter().for_each(|command| self.draft.append("args", command, word.clone()));
+    }
+
+    /// The engine runs in a copy of the module with the unit's files laid over it.
+    fn base_for(&self, path: &Term) -> std::path::PathBuf {
+        let (dir, disk) = (self.scope.own.dir(), self.scope.reading.disk);
+        let is_in = |base: &Path| path.known_text().is_some_and(|path| disk.exists(&base.join(path)));
+        self.draft
+            .module
+            .as_ref()
+            .map(|module| module.dir.as_path())
+            .filter(|module| !is_in(dir) && is_in(module))
+            .unwrap_or(dir)
+            .to_owned()
+    }
+
+    fn add_var_file(&mut self, path: &Term, is_optional: bool) {
+        let path = self.scope.view().rooted(path, &self.base_for(path));
+        self.scope
+            .reading
+            .consumed
+            .borrow_mut()
+            .extend(path.as_str().map(|path| self.scope.reading.disk.root.join(path)));
+        self.draft.append(
+            "var_files",
+            "",
+            if is_optional { Term::map([("optional", true.into()), ("path", path)]) } else { path },
+        );
+    }
+
+    fn add_backend_setting(&mut self, setting: &Term, block: &Block) {
+        if let Some(pair) = assignment(setting) {
+            return self.backend.extend([pair]);
+        }
+        let file = self.scope.view().rooted(setting, &self.base_for(setting));
+        let read = file
+            .as_str()
+            .map(|path| self.scope.reading.disk.root.join(path))
+            .filter(|path| !self.scope.reading.disk.is_private(path));
+        match read.and_then(|path| crate::config::read_var_file(&path)) {
+            Some(settings) => self.backend.extend(settings.into_iter().map(|(key, value)| (key, value.into()))),
+            None => self.draft.problem(
+                &block.span,
+                "this `-backend-config` file is absent or may hold secrets; set `backend` from it",
+            ),
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! `dependency` and `dependencies`.
+
+use super::config::{Block, Config};
+use super::scope::Scope;
+use crate::files;
+use crate::import::draft::Draft;
+use crate::import::term::{Fault, Form, Term, Upstream};
+use crate::import::{fallback, fold};
+
+fn upstream(path: &Term, block: &Block, scope: &Scope) -> Option<Upstream> {
+    let path = files::normalize(&scope.own.dir().join(path.known_text()?));
+    let dir = if files::name(&path).starts_with(super::UNIT_FILE) { files::parent(&path) } else { &path };
+    Some(Upstream { unit: files::relative(dir, &scope.reading.disk.root), span: block.span.clone() })
+}
+
+fn is_disabled(block: &Block) -> bool {
+    block.get("enabled").and_then(Term::known_flag) == Some(false)
+}
+
+fn applies_mocks(block: &Block) -> bool {
+    let allowed = block.get("mock_outputs_allowed_terraform_commands").and_then(Term::known_items).unwrap_or_default();
+    block.get("mock_outputs").is_some() && (allowed.is_empty() || allowed.contains(&"apply".into()))
+}
+
+/// What `dependency.NAME` stands for.
+pub fn value(block: &Block, scope: &Scope) -> Term {
+    let path = block.get("config_path").cloned().unwrap_or(Term::NULL);
+    let mocks = block.get("mock_outputs").cloned().unwrap_or(Term::NULL);
+    let refusal =
+        |why: &str| Fault::Untranslatable.because(format!("dependency `{}` {why}", block.label)).at(&block.span);
+    // Terragrunt applies these. Those that only say "none" are real values, and the others are never applied here.
+    let mocks_alone = || {
+        let checked = |(name, mock): (String, Term)| {
+            let why = format!("is never read, so its mock of `{name}` would be applied");
+            (name, if fallback::is_empty(&mock) { mock } else { refusal(&why) })
+        };
+        Term::map(mocks.known_fields().unwrap_or_default().into_iter().map(checked))
+    };
+    let outputs = match upstream(&path, block, scope) {
+        _ if is_disabled(block) || block.is("skip_outputs") && applies_mocks(block) => mocks_alone(),
+        None if path.is_failed() => path.clone(),
+        None => refusal("has a `config_path` that is not known before a run"),
+        Some(upstream) => {
+            let real = Term::open(Form::Outputs(upstream), [mocks.clone()]);
+            match block.get("enabled").filter(|enabled| enabled.known_flag().is_none()) {
+                Some(enabled) if enabled.as_open().is_some() => {
+                    let or_mock = |(name, mock): (String, Term)| {
+                        let read = fold::item(&real, &name.as_str().into());
+                        (name, if mock.is_failed() { read } else { fold::choice(enabled, read, mock) })
+                    };
+                    let chosen = Term::map(mocks_alone().known_fields().unwrap_or_default().into_iter().map(or_mock));
+                    fold::call("merge", &[real.clone(), chosen])
+                }
+                _ => real,
+            }
+        }
+    };
+    Term::map([
+        ("config_path", path),
+        ("outputs", outputs),
+        ("inputs", refusal("is asked for its inputs; read an output instead")),
+    ])
+}
+
+pub fn add_needs(draft: &mut Draft, config: &Config, scope: &Scope) {
+    let need = |draft: &mut Draft, path: &Term, block: &Block| match upstream(path, block, scope) {
+        Some(upstream) => draft.needs.push(upstream),
+        None => draft.lacks("the path of this dependency", path, &block.span),
+    };
+    for block in config.all("dependency").filter(|block| !is_disabled(block)) {
+        need(draft, block.get("config_path").unwrap_or(&Term::NULL), block);
+        if applies_mocks(block) && !block.is("skip_outputs") {
+            draft.note(
+                &block.span,
+                "Terragrunt may apply these mocks; orch refuses to, so the upstream must be applied first",
+            );
+        }
+        if block.get("enabled").is_some_and(|enabled| enabled.known_flag().is_none()) {
+            draft.note(&block.span, "`enabled` is not known before a run, so the dependency always counts");
+        }
+        if block.text("mock_outputs_merge_strategy_with_state").as_deref() == Some("deep_map_only") {
+            draft.note(&block.span, "orch does not fill the gaps in a real output from its mock");
+        }
+    }
+    for (block, paths) in config.all("dependencies").filter_map(|block| Some((block, block.get("paths")?))) {
+        paths.known_items().unwrap_or_else(|| vec![paths.clone()]).iter().for_each(|path| need(draft, path, block));
+    }
+}

@@ -1,0 +1,111 @@
+//! Reads a Terragrunt estate.
+
+mod code;
+mod commands;
+mod config;
+mod dependency;
+mod functions;
+mod scope;
+mod stacks;
+mod state;
+mod unit;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use self::scope::{Reading, Scope};
+use self::stacks::Expansion;
+use super::disk::Disk;
+use super::draft::Draft;
+use super::naming;
+use super::term::Term;
+use crate::diagnostic::{Kind, Result};
+use crate::files;
+
+const UNIT_FILE: &str = "terragrunt.hcl";
+const STACK_FILE: &str = "terragrunt.stack.hcl";
+const VALUES_FILE: &str = "terragrunt.values.hcl";
+const STACK_DIR: &str = ".terragrunt-stack";
+
+pub fn read(disk: &Disk) -> Result<Vec<Draft>> {
+    let found = configuration_files(&disk.root);
+    let dirs_with =
+        |name: &'static str| found.iter().filter(move |path| files::name(path) == name).map(|path| files::parent(path));
+    let mut drafts = BTreeMap::new();
+    let (mut included, mut units) = (BTreeSet::new(), BTreeMap::new());
+
+    let stacks: Vec<(&Path, Expansion)> = dirs_with(STACK_FILE).map(|dir| (dir, expansion(disk, dir))).collect();
+    let templates: Vec<PathBuf> = stacks.iter().flat_map(|(_, stack)| stack.templates.clone()).collect();
+    let is_template = |dir: &Path| templates.iter().any(|template| dir.starts_with(template));
+    // Stacks that hold each other are all templates, and the cycle must not go unreported.
+    let has_live_stack = stacks.iter().any(|(dir, _)| !is_template(dir));
+    for (_, stack) in stacks.into_iter().filter(|(dir, _)| !is_template(dir) || !has_live_stack) {
+        units.extend(stack.units);
+        drafts.extend(stack.failed.into_iter().map(|draft| (draft.key.clone(), draft)));
+    }
+    for dir in dirs_with(UNIT_FILE).filter(|dir| !is_template(dir)) {
+        units.entry(dir.to_owned()).or_default();
+    }
+    for (dir, values) in &units {
+        let reading = Reading::new(disk, dir);
+        let draft = unit::translate(&reading, values.clone());
+        included.extend(reading.included.take().into_iter().filter(|path| files::parent(path) != dir));
+        drafts.entry(draft.key.clone()).or_insert(draft);
+    }
+    // A root configuration may have the name of a unit's.
+    let is_root = |dir: &&PathBuf| included.contains(&dir.join(UNIT_FILE)) && !unit::has_module_files(dir);
+    let roots: Vec<String> = units.keys().filter(is_root).map(|dir| files::relative(dir, &disk.root)).collect();
+    if roots.len() < drafts.len() {
+        drafts.retain(|key, _| !roots.contains(key));
+    }
+    for dir in dirs_with("terragrunt.hcl.json") {
+        let mut draft = Draft::new(files::relative(dir, &disk.root), disk.start_of(&dir.join("terragrunt.hcl.json")));
+        draft.problem(&draft.span.clone(), "only the native syntax of HCL is read, not JSON");
+        drafts.entry(draft.key.clone()).or_insert(draft);
+    }
+    if drafts.is_empty() {
+        let error = Kind::Usage
+            .error(format!("there is no {UNIT_FILE} or {STACK_FILE} in {} or below it", disk.root.display()));
+        return Err(error.remedy("name the directory that holds the units"));
+    }
+    let mut drafts: Vec<Draft> = drafts.into_values().collect();
+    add_outside_units(&mut drafts, disk);
+    for list in [".terragrunt-excludes", ".terragrunt-filters"]
+        .map(|name| disk.root.join(name))
+        .iter()
+        .filter(|path| path.exists())
+    {
+        drafts[0].note(&disk.start_of(list), "this file is not read; mark the stacks that it leaves out `external`");
+    }
+    naming::name_stacks(&mut drafts, files::name(&disk.root));
+    Ok(drafts)
+}
+
+fn expansion(disk: &Disk, dir: &Path) -> Expansion {
+    let mut expansion = Expansion::default();
+    expansion.expand(disk, dir, None);
+    expansion
+}
+
+fn configuration_files(root: &Path) -> Vec<PathBuf> {
+    const SKIPPED: [&str; 6] =
+        [".git", ".terraform", ".terragrunt-cache", STACK_DIR, crate::layout::DISPOSABLE_DIR, "node_modules"];
+    let walk = walkdir::WalkDir::new(root).sort_by_file_name().into_iter();
+    let entries =
+        walk.filter_entry(|entry| entry.depth() == 0 || !SKIPPED.contains(&files::name(entry.path()))).flatten();
+    entries.map(walkdir::DirEntry::into_path).filter(|path| files::name(path).starts_with("terragrunt.")).collect()
+}
+
+fn add_outside_units(drafts: &mut Vec<Draft>, disk: &Disk) {
+    let needed = drafts.iter().flat_map(|draft| &draft.needs).map(|need| files::normalize(&disk.root.join(&need.unit)));
+    let outside: BTreeSet<PathBuf> =
+        needed.filter(|dir| !dir.starts_with(&disk.root) && dir.join(UNIT_FILE).is_file()).collect();
+    drafts.extend(outside.iter().map(|dir| unit::as_external(unit::translate(&Reading::new(disk, dir), None))));
+}
+
+/// The `values` of a unit that `terragrunt stack generate` wrote, or a person did.
+fn values_beside(reading: &Reading, dir: &Path) -> Option<Term> {
+    let path = Some(dir.join(VALUES_FILE)).filter(|path| reading.disk.exists(path))?;
+    let read = |scope: Scope| Term::map(scope.view().hcl().attributes(&scope.own.document.body));
+    Some(Scope::open(reading, &path, None).map_or_else(|failed| failed, read))
+}

@@ -1,0 +1,100 @@
+//! `terragrunt.stack.hcl`. Its units are read where `terragrunt stack generate` would put them.
+
+use std::path::{Path, PathBuf};
+
+use super::code::is_remote;
+use super::config::Block;
+use super::scope::{Reading, Scope};
+use super::{STACK_DIR, STACK_FILE, UNIT_FILE};
+use crate::files;
+use crate::import::disk::Disk;
+use crate::import::draft::Draft;
+use crate::import::term::{Fault, Term};
+
+#[derive(Default)]
+pub struct Expansion {
+    /// Each unit's directory and `values`.
+    pub units: Vec<(PathBuf, Option<Term>)>,
+    /// The units and stacks that cannot be read.
+    pub failed: Vec<Draft>,
+    /// The directories that are only there to be copied.
+    pub templates: Vec<PathBuf>,
+    /// The stack files that are being expanded.
+    chain: Vec<PathBuf>,
+}
+
+impl Expansion {
+    pub fn expand(&mut self, disk: &Disk, dir: &Path, values: Option<Term>) {
+        let (reading, path) = (Reading::new(disk, dir), dir.join(STACK_FILE));
+        let is_under_way = self.chain.contains(&disk.real(&path));
+        self.chain.push(disk.real(&path));
+        let values = values.or_else(|| super::values_beside(&reading, dir));
+        match Scope::open(&reading, &path, values) {
+            _ if is_under_way => {
+                self.fail(disk, dir, &path, &reading.cycle("these stacks hold each other", &self.chain))
+            }
+            Err(failed) => self.fail(disk, dir, &path, &failed),
+            Ok(scope) => {
+                let blocks = scope.config().0;
+                for block in &blocks {
+                    let place = block.text("path").unwrap_or_else(|| block.label.clone());
+                    let at = files::normalize(
+                        &dir.join(if block.is("no_dot_terragrunt_stack") { "" } else { STACK_DIR }).join(place),
+                    );
+                    if let Err(failed) = self.add(disk, dir, &at, block) {
+                        self.fail(disk, &at, &path, &failed.at(&block.span));
+                    }
+                }
+            }
+        }
+        self.chain.pop();
+    }
+
+    fn add(&mut self, disk: &Disk, dir: &Path, at: &Path, block: &Block) -> Result<(), Term> {
+        let file = match block.kind.as_str() {
+            "unit" => UNIT_FILE,
+            "stack" => STACK_FILE,
+            other => return Err(Fault::Untranslatable.because(format!("orch has nothing like `{other}` in a stack"))),
+        };
+        let known = |field: &str| {
+            let unknown = || Fault::Untranslatable.because(format!("this `{field}` is not known before a run"));
+            block
+                .text(field)
+                .ok_or_else(|| block.get(field).filter(|term| term.is_failed()).cloned().unwrap_or_else(unknown))
+        };
+        known("path")?;
+        match known("source").map(|source| (!is_remote(&source)).then_some(source)) {
+            Ok(Some(source)) => {
+                // A nested stack's sources are relative to where it was copied from, or else to where it was copied to.
+                let beside_original = files::parent(&disk.real(&dir.join(STACK_FILE))).join(&source);
+                let source = Some(files::normalize(&beside_original))
+                    .filter(|path| path.is_dir())
+                    .unwrap_or_else(|| disk.real(&dir.join(&source)));
+                if !source.join(file).is_file() {
+                    return Err(Fault::Invalid.because(format!("there is no {file} in {}", disk.shown(&source))));
+                }
+                self.templates.push(source.clone());
+                disk.mount(at.to_owned(), source);
+            }
+            _ if at.join(file).is_file() => {}
+            Ok(None) => {
+                return Err(Fault::Untranslatable
+                    .because("its source is remote; run `terragrunt stack generate`, and import again"));
+            }
+            Err(failed) => return Err(failed),
+        }
+        let values = block.get("values").cloned();
+        if file == UNIT_FILE {
+            self.units.push((at.to_owned(), values))
+        } else {
+            self.expand(disk, at, values)
+        }
+        Ok(())
+    }
+
+    fn fail(&mut self, disk: &Disk, dir: &Path, file: &Path, failed: &Term) {
+        let mut draft = Draft::new(files::relative(dir, &disk.root), disk.start_of(file));
+        draft.lacks("", failed, &draft.span.clone());
+        self.failed.push(draft);
+    }
+}

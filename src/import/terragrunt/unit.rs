@@ -1,0 +1,232 @@
+//! Translates one unit.
+
+use std::path::Path;
+
+use super::commands::{self, Extras};
+use super::config::{Block, Config};
+use super::scope::{Reading, Scope};
+use super::{code, dependency, state};
+use crate::files;
+use crate::import::draft::Draft;
+use crate::import::fold;
+use crate::import::term::{Fields, Term};
+
+/// What is translated elsewhere, or means nothing outside Terragrunt.
+const ACCOUNTED_FOR: [&str; 18] = [
+    "terraform",
+    "dependency",
+    "dependencies",
+    "generate",
+    "remote_state",
+    "extra_arguments",
+    "before_hook",
+    "after_hook",
+    "error_hook",
+    "errors",
+    "inputs",
+    "download_dir",
+    "iam_assume_role_duration",
+    "iam_assume_role_session_name",
+    "iam_web_identity_token",
+    "terragrunt_version_constraint",
+    "retry_max_attempts",
+    "retry_sleep_interval_sec",
+];
+
+pub fn translate(reading: &Reading, values: Option<Term>) -> Draft {
+    let (disk, path) = (reading.disk, reading.unit_dir.join(super::UNIT_FILE));
+    let mut draft = Draft::new(files::relative(&reading.unit_dir, &disk.root), disk.start_of(&path));
+    let values = values.or_else(|| super::values_beside(reading, &reading.unit_dir));
+    reading.chain.borrow_mut().push(path.clone());
+    let open = || Scope::open(reading, &path, values.clone());
+    // The role comes first, in a scope of its own, as the account in every other value is the role's.
+    reading.role.get_or_init({
+        let role = open().map_or(Term::NULL, |scope| scope.role());
+        || role
+    });
+    match open() {
+        Ok(scope) => fill(&mut draft, &scope.config(), &scope),
+        Err(failed) => draft.lacks("", &failed, &draft.span.clone()),
+    }
+    if let Some(problem) = reading.breakage.get().and_then(Term::problem) {
+        draft.report("", problem);
+    }
+    draft
+}
+
+fn fill(draft: &mut Draft, config: &Config, scope: &Scope) {
+    draft.set("loose_inputs", true);
+    draft.set_inputs(&config.get("inputs").map_or(Term::NULL, Block::value));
+    dependency::add_needs(draft, config, scope);
+    let module_path = code::set_code(draft, config, scope);
+    commands::add_hooks(draft, config, scope);
+    let mut extras = Extras { draft, scope, backend: Fields::new() };
+    config.all("extra_arguments").for_each(|block| extras.add(block));
+    let backend_settings = extras.backend;
+    code::add_unit_files(draft, config, scope);
+    state::set_backend(draft, config, scope, backend_settings, &module_path);
+    for block in config.0.iter().filter(|block| !ACCOUNTED_FOR.contains(&block.kind.as_str())) {
+        add_setting(draft, block, config, scope);
+    }
+    if draft.module.as_ref().is_some_and(|module| module.files.is_empty())
+        && !draft.section("generate").any(|(name, _)| crate::module::is_configuration(name))
+    {
+        draft.problem(&draft.span.clone(), "its module has no .tf file");
+    }
+    note_unused_commands(draft, scope);
+}
+
+fn add_setting(draft: &mut Draft, block: &Block, config: &Config, scope: &Scope) {
+    let attribute = |name: &str| config.get(name).map(Block::value);
+    match block.kind.as_str() {
+        "terraform_binary" => draft.set("engine", engine(block.value(), scope)),
+        "terraform_version_constraint" => {
+            draft.note(&block.span, "the engine's version is not checked; put `required_version` in the module")
+        }
+        "feature" => draft.note(&block.span, format!("the feature `{}` is fixed at its default", block.label)),
+        "prevent_destroy" => protect(draft, &block.value(), block),
+        "skip" => set_aside(draft, &block.value(), block),
+        "exclude" => exclude(draft, block),
+        "iam_role" => assume_role(draft, block, config, scope),
+        "retry" => {
+            retry(draft, block.get("retryable_errors"), block.get("max_attempts"), block.get("sleep_interval_sec"))
+        }
+        "retryable_errors" => {
+            retry(
+                draft,
+                block.get("value"),
+                attribute("retry_max_attempts").as_ref(),
+                attribute("retry_sleep_interval_sec").as_ref(),
+            );
+        }
+        "ignore" => draft.problem(&block.span, "orch ignores no errors"),
+        other => draft.problem(&block.span, format!("orch has nothing like `{other}`")),
+    }
+}
+
+fn engine(binary: Term, scope: &Scope) -> Term {
+    if binary.as_str().is_some_and(|path| path.starts_with('.')) {
+        scope.view().rooted(&binary, scope.own.dir())
+    } else {
+        binary
+    }
+}
+
+fn protect(draft: &mut Draft, flag: &Term, block: &Block) {
+    if flag.known_flag() != Some(false) {
+        draft.set("protect", fold::flag(flag));
+        draft.note(
+            &block.span,
+            "`protect` refuses to delete or replace any resource of the stack, not only to destroy it",
+        );
+    }
+}
+
+fn set_aside(draft: &mut Draft, flag: &Term, block: &Block) {
+    if flag.known_flag() != Some(false) {
+        draft.set("external", fold::flag(flag));
+        draft.note(
+            &block.span,
+            "a unit that Terragrunt leaves out is `external`: its state is read, and it is never planned",
+        );
+    }
+}
+
+fn exclude(draft: &mut Draft, block: &Block) {
+    let test = block.get("if").cloned().unwrap_or(false.into());
+    let actions = block.get("actions").and_then(Term::known_items).unwrap_or_default();
+    let has = |action: &str| actions.contains(&action.into());
+    if test.known_flag() == Some(false) {
+        return;
+    }
+    if has("all") || has("all_except_output") || has("apply") {
+        set_aside(draft, &test, block);
+    } else if has("destroy") && !has("plan") {
+        protect(draft, &test, block);
+    } else {
+        draft.problem(&block.span, "orch cannot leave a stack out of these actions alone");
+    }
+    if block.is("exclude_dependencies") {
+        draft.problem(&block.span, "`exclude_dependencies` leaves out other units; mark each of them `external`");
+    }
+}
+
+fn assume_role(draft: &mut Draft, block: &Block, config: &Config, scope: &Scope) {
+    let attribute = |name: &str| config.get(name).map(Block::value).filter(|value| value.as_str() != Some(""));
+    let Some(role) = scope.reading.role.get().filter(|role| role.as_str() != Some("")) else { return };
+    let session = attribute("iam_assume_role_session_name").unwrap_or("orch".into());
+    let mut words: Vec<Term> = ["aws", "sts", "assume-role", "--output", "json", "--role-arn"].map(Term::from).into();
+    words.extend([role.clone(), "--role-session-name".into(), session]);
+    words.extend(
+        attribute("iam_assume_role_duration").into_iter().flat_map(|seconds| ["--duration-seconds".into(), seconds]),
+    );
+    match attribute("iam_web_identity_token") {
+        Some(token) if token.as_str().is_some_and(|path| path.starts_with(['/', '.'])) => {
+            words[2] = "assume-role-with-web-identity".into();
+            words.extend([
+                "--web-identity-token".into(),
+                fold::text(["file://".into(), scope.view().rooted(&token, scope.own.dir())]),
+            ]);
+        }
+        Some(_) => {
+            return draft.problem(
+                &block.span,
+                "a web identity token cannot go on a command line; write an `auth` command that reads it",
+            );
+        }
+        None => {}
+    }
+    // A role from a variable is often empty outside CI.
+    let may_be_empty = role
+        .bare()
+        .as_open()
+        .is_some_and(|open| open.is_call("getenv") || open.form == crate::import::term::Form::Choice);
+    let is_set = if may_be_empty { fold::operate(role, "!=", &"".into()) } else { true.into() };
+    draft.set("auth", fold::choice(&is_set, Term::list(words), Term::list::<Term>([])));
+}
+
+fn retry(draft: &mut Draft, patterns: Option<&Term>, attempts: Option<&Term>, seconds: Option<&Term>) {
+    for pattern in patterns.map(|list| list.known_items().unwrap_or_else(|| vec![list.clone()])).unwrap_or_default() {
+        draft.append("retry", "patterns", pattern);
+    }
+    draft.settings.extend(attempts.map(|attempts| (("retry", "attempts".into()), attempts.clone())));
+    draft
+        .settings
+        .extend(seconds.map(|seconds| (("retry", "delay".into()), fold::text([seconds.clone(), "s".into()]))));
+}
+
+/// Terragrunt runs the command in a local even if nothing uses what it prints.
+fn note_unused_commands(draft: &mut Draft, scope: &Scope) {
+    let frames = scope.includes.iter().map(|include| &include.frame).chain([&scope.own]);
+    for frame in frames.filter(|frame| frame.document.file.text.contains("run_cmd")) {
+        let locals = super::scope::View { scope, frame }.locals().known_fields().unwrap_or_default();
+        for written in frame.document.body.get_blocks("locals").flat_map(|block| block.body.attributes()) {
+            let (span, local) = (frame.document.span(written), &locals[written.key.as_str()]);
+            let command = local.find(&mut |part| part.as_open().filter(|open| open.is_call("cmd")));
+            let is_used = |command| draft.settings.values().any(|term| term.has(|open| open == command));
+            if span.text().contains("run_cmd") && command.is_some_and(|command| !is_used(command)) {
+                draft.note(
+                    &span,
+                    "nothing uses what this command prints, so orch does not run it; make it a hook if it must run",
+                );
+            }
+        }
+    }
+}
+
+/// A unit that lies outside the root is only read.
+pub fn as_external(mut draft: Draft) -> Draft {
+    let is_for_state = |key: &str| ["source", "backend", "workspace", "auth", "environment", "engine"].contains(&key);
+    draft.settings.retain(|(key, _), term| is_for_state(key) && !term.reads_outputs());
+    (draft.needs, draft.notes) = (Vec::new(), Vec::new());
+    draft.set("external", true);
+    draft.note(
+        &draft.span.clone(),
+        "a unit outside the imported directory is `external`: its state is read, and it is never planned",
+    );
+    draft
+}
+
+pub fn has_module_files(dir: &Path) -> bool {
+    files::list(dir).iter().any(|path| crate::module::is_configuration(files::name(path)))
+}

@@ -1,0 +1,213 @@
+//! From the drafts to the text of `stacks.yaml` and the files that it includes.
+
+mod expression;
+mod layers;
+mod yaml;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use self::expression::{Writer, substituted};
+use self::layers::{Layer, Rules, Wish};
+use self::yaml::Yaml;
+use super::disk::Disk;
+use super::draft::Draft;
+use super::naming::ONLY_ENV;
+use super::term::{Form, Open, Term};
+use crate::files;
+use crate::id::StackId;
+use crate::layout::PROJECT_FILE;
+
+pub const INCLUDED_DIR: &str = "stacks.d";
+/// A longer project is split into files.
+const LONGEST_SINGLE_FILE: usize = 600;
+
+/// The keys in the order in which they are written.
+const ORDER: [&str; 20] = [
+    "partial",
+    "source",
+    "external",
+    "after",
+    "engine",
+    "loose_inputs",
+    "backend",
+    "workspace",
+    "lock_file",
+    "protect",
+    "auth",
+    "environment",
+    "vars",
+    "var_files",
+    "inputs_from",
+    "inputs",
+    "args",
+    "retry",
+    "hooks",
+    "generate",
+];
+const OF_ONE_STACK: [&str; 4] = ["partial", "source", "external", "after"];
+
+/// A setting's place in [`ORDER`], and the keys below it.
+type Path = (usize, Vec<String>);
+/// The ways to write each of one stack's settings.
+type Sheet = BTreeMap<Path, Vec<Yaml>>;
+
+/// Returns each file's text, by its path from the root.
+pub fn project(drafts: &[Draft], disk: &Disk, heading: &str) -> BTreeMap<String, String> {
+    let ids: HashMap<String, StackId> = drafts.iter().map(|draft| (draft.key.clone(), draft.id.clone())).collect();
+    let mut kinds = drafts.iter().map(|draft| backend_settings(draft.get("backend")?).map(|(kind, _)| kind));
+    let first_kind = kinds.next().flatten();
+    let splits_backend = first_kind.is_some() && kinds.all(|kind| kind == first_kind);
+    let sheets: Vec<Sheet> = drafts.iter().map(|draft| sheet(draft, disk, &ids, splits_backend)).collect();
+
+    let envs: BTreeSet<&str> = drafts.iter().map(|draft| &*draft.id.env).collect();
+    let mut envs_of = BTreeMap::<&str, BTreeSet<&str>>::new();
+    for draft in drafts {
+        envs_of.entry(&draft.id.name).or_default().insert(&draft.id.env);
+    }
+    let mut layers = BTreeMap::<Layer, Yaml>::new();
+    for (stack, only) in &envs_of {
+        let only = (only.len() < envs.len())
+            .then(|| ("only".to_owned(), Yaml::texts(only.iter().map(|env| (*env).to_owned()))));
+        layers.insert(Layer::Stack(stack), Yaml::Map(only.into_iter().collect()));
+    }
+    layers.extend(
+        envs.iter()
+            .filter(|env| envs.len() > 1 || **env != ONLY_ENV)
+            .map(|env| (Layer::Env(env), Yaml::Map(Vec::new()))),
+    );
+    for path in sheets.iter().flat_map(BTreeMap::keys).collect::<BTreeSet<_>>() {
+        let key = ORDER[path.0];
+        let wish = |(draft, sheet)| wish(draft, sheet, path);
+        let wishes: Vec<Wish> = drafts.iter().zip(&sheets).map(wish).collect();
+        let reads_outputs = || {
+            drafts.iter().any(|draft| {
+                draft.settings.get(&(key, path.1.first().cloned().unwrap_or_default())).is_some_and(Term::reads_outputs)
+            })
+        };
+        let is_shared = !OF_ONE_STACK.contains(&key) && !(key == "inputs" && reads_outputs());
+        let rules = Rules { is_shared, appends: ["var_files", "protect", "hooks"].contains(&key) };
+        let keys: Vec<&str> = std::iter::once(key).chain(path.1.iter().map(String::as_str)).collect();
+        for (layer, value) in layers::place(&wishes, rules) {
+            *layers.entry(layer).or_insert(Yaml::Map(Vec::new())).at(&keys) = value;
+        }
+    }
+    let whole = assemble(&layers, false);
+    let mut documents =
+        if whole[PROJECT_FILE].lines().count() > LONGEST_SINGLE_FILE { assemble(&layers, true) } else { whole };
+    documents.values_mut().for_each(|text| text.insert_str(0, &format!("# {heading}\n")));
+    documents
+}
+
+fn wish<'a>(draft: &'a Draft, sheet: &'a Sheet, path: &Path) -> Wish<'a> {
+    let spellings = sheet.get(path).map_or(&[][..], Vec::as_slice);
+    let is_indifferent = match ORDER[path.0] {
+        "vars" => spellings.is_empty(),
+        "inputs" => !draft.may_take_input(&path.1[0]),
+        _ => false,
+    };
+    Wish { id: &draft.id, spellings, is_indifferent }
+}
+
+fn assemble(layers: &BTreeMap<Layer, Yaml>, splits: bool) -> BTreeMap<String, String> {
+    let mut documents = BTreeMap::from([(PROJECT_FILE.to_owned(), Yaml::Map(Vec::new()))]);
+    for (layer, settings) in layers {
+        let (file, path) = match layer {
+            Layer::Project => (None, vec![]),
+            Layer::Stack(stack) => {
+                (stack.split('/').next().map(|group| format!("stacks/{group}")), vec!["stacks", stack])
+            }
+            Layer::Env(env) => (Some(format!("envs/{env}")), vec!["envs", env]),
+            Layer::StackInEnv(id) => (Some(format!("envs/{}", id.env)), vec!["envs", &id.env, "stacks", &id.name]),
+        };
+        let file = file
+            .filter(|_| splits)
+            .map_or_else(|| PROJECT_FILE.to_owned(), |name| format!("{INCLUDED_DIR}/{}.yaml", name.to_lowercase()));
+        *documents.entry(file).or_insert(Yaml::Map(Vec::new())).at(&path) = settings.clone();
+    }
+    if let Some(Yaml::Map(entries)) = documents.get_mut(PROJECT_FILE) {
+        let include = splits.then(|| ("include".to_owned(), Yaml::texts([format!("{INCLUDED_DIR}/*/*.yaml")])));
+        entries.splice(..0, [("version".to_owned(), Yaml::Bare("1".into()))].into_iter().chain(include));
+    }
+    documents.into_iter().map(|(name, document)| (name, document.document())).collect()
+}
+
+fn backend_settings(backend: &Term) -> Option<(String, super::term::Fields)> {
+    match backend.known_fields()?.pop_first()? {
+        (kind, Term::Map(settings)) if !settings.is_empty() => Some((kind, (*settings).clone())),
+        _ => None,
+    }
+}
+
+fn sheet(draft: &Draft, disk: &Disk, ids: &HashMap<String, StackId>, splits_backend: bool) -> Sheet {
+    let path = |key: &str, below: &[&str]| {
+        let rank = ORDER.iter().position(|known| *known == key).expect("every key that is imported has its place");
+        (rank, below.iter().filter(|name| !name.is_empty()).map(|name| (*name).to_owned()).collect::<Vec<_>>())
+    };
+    let (mut terms, mut vars) = (Vec::new(), BTreeMap::new());
+    for ((key, name), term) in &draft.settings {
+        let term = term.rewrite(&mut |part| declare(part, &mut vars));
+        match backend_settings(&term).filter(|_| *key == "backend" && splits_backend) {
+            Some((kind, settings)) => {
+                terms.extend(settings.into_iter().map(|(name, term)| (path(key, &[&kind, &name]), term)))
+            }
+            None => terms.push((path(key, &[name]), term)),
+        }
+    }
+    terms.extend(vars.into_iter().map(|(name, term)| (path("vars", &[&name]), term)));
+
+    let writer = Writer { env: &draft.id.env, ids };
+    let variable = |name: &str| Term::open(Form::Variable(name.into()), []);
+    let mut sheet = Sheet::new();
+    for (path, term) in terms {
+        let plain = portable(&term, disk);
+        let by_stack = substituted(&plain, &draft.id.name, &variable("stack"), char::is_alphanumeric);
+        let by_env = |term: &Term| substituted(term, &draft.id.env, &variable("env"), char::is_alphanumeric);
+        let mut spellings: Vec<Yaml> = Vec::new();
+        for term in [plain.clone(), by_env(&plain), by_stack.clone(), by_env(&by_stack)] {
+            let spelling = if ORDER[path.0] == "generate" { writer.template(&term) } else { writer.yaml(&term) };
+            spellings.extend((!spellings.contains(&spelling)).then_some(spelling));
+        }
+        sheet.insert(path, spellings);
+    }
+    let after = unread_needs(draft).map(|unit| ids[unit].seen_from(&draft.id.env)).collect::<BTreeSet<_>>();
+    sheet.extend((!after.is_empty()).then(|| (path("after", &[]), vec![Yaml::texts(after)])));
+    let left = draft
+        .problems
+        .iter()
+        .map(|problem| format!("{}: {}", problem.span.place(), problem.message).replace("${{", "$${{"));
+    sheet.extend((!draft.problems.is_empty()).then(|| (path("partial", &[]), vec![Yaml::texts(left)])));
+    sheet
+}
+
+/// Enters a named term in `vars`, under another name if its own is taken.
+fn declare(term: Term, vars: &mut BTreeMap<String, Term>) -> Term {
+    let Some(Open { form: Form::Named(name), parts, .. }) = term.as_open() else { return term };
+    let names = std::iter::once(name.clone()).chain((2..).map(|number| format!("{name}_{number}")));
+    let mut names = names.filter(|name| vars.get(name).is_none_or(|known| *known == parts[0]));
+    let name = names.next().unwrap_or_default();
+    vars.insert(name.clone(), parts[0].clone());
+    Term::open(Form::Named(name), parts.clone())
+}
+
+/// Absolute paths into the checkout follow it wherever it is cloned.
+fn portable(term: &Term, disk: &Disk) -> Term {
+    let dirs = disk.root.ancestors().take_while(|dir| dir.starts_with(&disk.top) && dir.parent().is_some());
+    dirs.fold(term.clone(), |term, dir| {
+        let stand_in = Term::call("abspath", [files::relative(dir, &disk.root).into()]);
+        substituted(&term, &dir.display().to_string(), &stand_in, |c| c.is_alphanumeric() || "_-.".contains(c))
+    })
+}
+
+/// The upstreams to which no `output()` makes an edge.
+fn unread_needs(draft: &Draft) -> impl Iterator<Item = &String> {
+    let is_evaluated = |(key, name): &(&str, String)| {
+        draft.get("external").is_none()
+            && (*key != "inputs" || draft.module.as_ref().is_none_or(|module| module.may_declare_variable(name)))
+    };
+    let is_read = move |unit: &String| {
+        let mut terms = draft.settings.iter().filter(|(slot, _)| is_evaluated(slot));
+        terms
+            .any(|(_, term)| term.has(|open| matches!(&open.form, Form::Output(upstream, _) if upstream.unit == *unit)))
+    };
+    draft.needs.iter().map(|need| &need.unit).filter(move |unit| !is_read(unit))
+}
