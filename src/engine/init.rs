@@ -1,7 +1,7 @@
 //! Initialises a work directory, unless nothing that `init` depends on has changed.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -47,9 +47,16 @@ pub(super) fn missing_provider(text: &str) -> Option<(String, String)> {
     Some((found[1].to_owned(), found.get(2).map_or("", |constraints| constraints.as_str()).trim().to_owned()))
 }
 
+const STAMP: &str = "init.json";
+
+/// Whether `init` has ever run in a stack's work directory.
+pub fn was_initialised(work: &Path) -> bool {
+    work.join(STAMP).exists()
+}
+
 impl Workdir {
     fn stamp_path(&self) -> PathBuf {
-        self.base.join("init.json")
+        self.base.join(STAMP)
     }
 
     /// Makes the next `init` a real one.

@@ -38,7 +38,7 @@ pub use self::apply::{RealPlan, Reported};
 pub use self::binary::Binary;
 pub use self::commands::Prepared;
 pub use self::environment::Environment;
-pub use self::init::Setup;
+pub use self::init::{Setup, was_initialised};
 pub use self::lock_file::{LockFile, Locked};
 pub use self::mirror::{Code, is_left_out};
 pub use self::plan::{Goal, Plan, PlanFile, PlannedOutput, Request, Verdict};

@@ -11,6 +11,7 @@ use futures_util::stream::FuturesUnordered;
 use super::Session;
 use super::place::Placement;
 use super::upstream::Forecast;
+use super::warmup::Warmup;
 use crate::diagnostic::{Error, Kind, Result};
 use crate::engine::Memo;
 use crate::event::Event;
@@ -76,6 +77,28 @@ impl Session {
 
     /// Runs `work` on each stack of the route. Before a wave starts, `vet` may stop any stack of it.
     pub(super) async fn drive(
+        &self,
+        route: Route<'_>,
+        vet: impl AsyncFn(usize, &mut Outcome) -> Result<()>,
+        work: impl AsyncFn(usize, &mut Outcome) -> Result<()>,
+    ) -> Vec<Outcome> {
+        if route.quiet || !matches!(route.order, Order::Edges | Order::Waves) {
+            return self.follow(route, vet, work).await;
+        }
+        let (warmup, stacks) = (Warmup::default(), route.stacks);
+        let work = async |stack, outcome: &mut Outcome| {
+            warmup.hand_over(stack).await;
+            work(stack, outcome).await
+        };
+        let following = async {
+            let outcomes = self.follow(route, vet, work).await;
+            warmup.end();
+            outcomes
+        };
+        futures_util::future::join(following, Box::pin(self.warm_up(&warmup, stacks))).await.0
+    }
+
+    async fn follow(
         &self,
         route: Route<'_>,
         vet: impl AsyncFn(usize, &mut Outcome) -> Result<()>,

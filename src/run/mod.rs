@@ -32,6 +32,7 @@ mod unsaved;
 mod up;
 mod upstream;
 mod values;
+mod warmup;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
