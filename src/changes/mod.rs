@@ -69,7 +69,7 @@ impl Comparison<'_> {
         let Some(before) = before.get(&unit.id) else { return Some("it is new".into()) };
         let compared = unit.compared_with(before);
         if !compared.differing.is_empty() {
-            return Some(format!("its {} changed", listed(&compared.differing)));
+            return Some(format!("{} changed", listed(&compared.differing)));
         }
         if let ModuleSource::Remote(source) = &unit.source {
             let [then, now] = self.pins.each_ref().map(|pins| pins.get(&source.package().to_string()));

@@ -17,7 +17,7 @@ const INDIRECT: [&str; 8] = ["vars", "for_each", "only", "extends", "inputs", "g
 
 #[derive(Default)]
 pub struct Compared {
-    /// Such as "input `size`".
+    /// Such as `backend` or `inputs.size`.
     pub differing: Vec<String>,
     /// The files of expressions that cannot be evaluated on this machine.
     pub unread_files: BTreeSet<PathBuf>,
@@ -58,7 +58,7 @@ impl Unit {
         let [then, now] = [before, self].map(|unit| unit.setting_digests(module, &mut compared));
         let names: BTreeSet<&String> = then.keys().chain(now.keys()).collect();
         compared.differing = names.into_iter().filter(|name| then.get(*name) != now.get(*name)).cloned().collect();
-        compared.differing.extend((self.source != before.source).then(|| "`source`".into()));
+        compared.differing.extend((self.source != before.source).then(|| "source".into()));
         compared
     }
 
@@ -67,18 +67,18 @@ impl Unit {
         for (name, entry) in self.inputs(module) {
             let (digest, value) = self.digest(seen, |evaluator| evaluator.value(&entry.node));
             gather_paths(&value, &mut seen.input_texts);
-            digests.insert(format!("input `{name}`"), digest);
+            digests.insert(format!("inputs.{name}"), digest);
         }
         for (name, entry) in self.generated() {
             let render = |evaluator: &mut Evaluator| {
                 let rendered = evaluator.render(name, &entry.node)?;
                 Ok(Value::List(vec![rendered.text.into(), Value::Map(rendered.secrets)]))
             };
-            digests.insert(format!("generated {name}"), self.digest(seen, render).0);
+            digests.insert(format!("generate.{name}"), self.digest(seen, render).0);
         }
         for (key, entry) in self.settings.entries().filter(|(key, _)| !INDIRECT.contains(key) && !key.starts_with("x-"))
         {
-            digests.insert(format!("`{key}`"), self.digest(seen, |evaluator| evaluator.value(&entry.node)).0);
+            digests.insert(key.to_owned(), self.digest(seen, |evaluator| evaluator.value(&entry.node)).0);
         }
         digests
     }

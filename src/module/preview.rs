@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use hcl_edit::Span as _;
-use hcl_edit::expr::{Expression, Traversal, TraversalOperator};
+use hcl_edit::expr::{Traversal, TraversalOperator};
 use hcl_edit::visit::{Visit, visit_traversal};
 use regex::Regex;
 
@@ -133,7 +133,7 @@ fn declarations(file: &SourceFile, moved: &[&Block]) -> String {
 fn redirections(file: &SourceFile, names: &Map) -> Vec<Edit> {
     let mut finder = Finder { names, starts: Vec::new() };
     if syntax::is_json(file) {
-        let reference = Regex::new(r#"(?:^|[^\w.])(var)(?:\.|\[\\")([\w-]+)"#).unwrap();
+        let reference = Regex::new(r#"(?:^|[^\w.])(var)\.([\w-]+)"#).unwrap();
         for found in reference.captures_iter(&file.text).filter(|found| names.contains_key(&found[2])) {
             let start = found.get(1).map_or(0, |word| word.start());
             if is_inside_interpolation(&file.text[..start]) {
@@ -170,7 +170,7 @@ impl Visit for Finder<'_> {
     fn visit_traversal(&mut self, traversal: &Traversal) {
         let name = match traversal.operators.first().map(|operator| operator.value()) {
             Some(TraversalOperator::GetAttr(name)) => name.as_str(),
-            Some(TraversalOperator::Index(Expression::String(name))) => name.as_str(),
+
             _ => "",
         };
         if traversal.expr.as_variable().is_some_and(|root| root.as_str() == "var") && self.names.contains_key(name) {

@@ -1,14 +1,23 @@
 //! Plans, applies and their guards.
 
+mod addresses;
+mod attach;
+mod changed;
+mod chaos;
 mod destroying;
 mod doctor;
+mod drift;
+mod economy;
 mod fixtures;
+mod forecasts;
 mod going_on;
 mod lifecycle;
 mod locks;
 mod memory;
 mod mocks;
+mod oracle;
 mod order;
+mod protect;
 mod providers;
 mod rescue;
 mod signals;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use walkdir::WalkDir;
 
 use super::fixtures::{Gate, RANDOM, deployed, many, rounds};
-use crate::support::{Engine, Project, Signal, wait_until};
+use crate::support::{Engine, Signal, wait_until};
 
 /// Every real copy of a provider's binary under `dir`.
 pub fn binaries(dir: &Path) -> Vec<PathBuf> {

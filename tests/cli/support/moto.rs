@@ -111,6 +111,16 @@ impl Moto {
         serde_json::from_str(&self.request("dynamodb", &head, &input.to_string()).unwrap()).unwrap()
     }
 
+    /// The key, secret and token of a role in `account`.
+    pub fn credentials_in(&self, account: &str) -> [String; 3] {
+        let head = ["POST / HTTP/1.1", "Content-Type: application/x-www-form-urlencoded"];
+        let form = format!(
+            "Action=AssumeRole&Version=2011-06-15&RoleSessionName=test&RoleArn=arn:aws:iam::{account}:role/deploy"
+        );
+        let answer = self.request("sts", &head, &form).unwrap();
+        ["AccessKeyId", "SecretAccessKey", "SessionToken"].map(|name| elements(name, &answer).remove(0))
+    }
+
     fn s3(&self, method: &str, path: &str, body: &str) -> Option<String> {
         let head = [&format!("{method} /{path} HTTP/1.1"), "Content-Type: application/octet-stream"];
         self.request("s3", &head, body)

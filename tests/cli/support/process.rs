@@ -184,6 +184,13 @@ impl Running {
         self
     }
 
+    /// For a moment at which it may or may not have exited.
+    pub fn signal_if_running(&mut self, signal: Signal) {
+        if self.is_running() {
+            kill_process(Pid::from_child(&self.child), signal).unwrap();
+        }
+    }
+
     /// Types at the terminal: `"yes\n"`, or `"\x03"` for Ctrl-C.
     pub fn send(&mut self, keys: &str) -> &mut Self {
         let keyboard = self.keyboard.as_mut().expect("a command on a terminal");

@@ -268,7 +268,7 @@ impl Project {
 
     /// Written by a child: a file open for writing here would leak into another
     /// test's fork, and then fail to run with "text file busy".
-    fn write_executable(&self, path: &Path, text: &str) {
+    pub fn write_executable(&self, path: &Path, text: &str) {
         let draft = self.outside("draft");
         fs::write(&draft, dedent(text)).unwrap();
         fs::create_dir_all(path.parent().unwrap()).unwrap();

@@ -1,0 +1,43 @@
+//! How often the engine is called.
+
+use super::fixtures::{deployed, pair, pair_on_http};
+use crate::support::Spy;
+
+/// The spy is too small a file for its version to be remembered.
+fn take_calls(spy: &Spy) -> Vec<String> {
+    let calls = spy.calls().into_iter().map(|call| call.subcommand).filter(|name| name != "version").collect();
+    spy.forget();
+    calls
+}
+
+#[test]
+fn a_stack_with_no_changes_costs_one_plan() {
+    let (remote, _http) = pair_on_http();
+    for project in [pair(), remote].map(deployed) {
+        let spy = project.spy();
+        for command in ["all plan", "all up --yes"] {
+            project.orch(command).ok();
+            assert_eq!(take_calls(&spy), ["plan", "plan"], "{command}");
+        }
+    }
+}
+
+#[test]
+fn an_upstream_outside_the_run_costs_one_read() {
+    let (project, _http) = pair_on_http();
+    let project = deployed(project);
+    let spy = project.spy();
+    for command in ["plan db", "up db --yes"] {
+        project.orch(command).ok();
+        assert_eq!(take_calls(&spy), ["state", "plan"], "{command}");
+    }
+}
+
+#[test]
+fn later_waves_are_initialised_while_earlier_ones_run() {
+    let project = pair();
+    let spy = project.spy();
+    spy.before("case $subcommand:$PWD in plan:*/kms) until [ -e $spy/ready ]; do sleep 0.05; done;; init:*/db) touch $spy/ready;; esac");
+    project.orch("all up --yes").ok();
+    assert_eq!(spy.count("init"), 2);
+}
