@@ -1,0 +1,31 @@
+//! Measures orch against Terragrunt and the bare engine, and against the size of an estate.
+//!
+//! `scripts/bench [NAME...]` runs the named benchmarks, or all. `docs/performance.md` has the method.
+
+mod estate;
+mod measure;
+mod rivals;
+mod scale;
+
+const BENCHMARKS: [(&str, fn()); 9] = [
+    ("random", rivals::random_provider),
+    ("bare", rivals::no_provider),
+    ("aws", rivals::aws_provider),
+    ("uneven", rivals::uneven_durations),
+    ("graph", rivals::graph),
+    ("changed", scale::one_changed_leaf),
+    ("growth", scale::growth),
+    ("floods", scale::floods),
+    ("real", scale::real_stacks),
+];
+
+fn main() {
+    let asked: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let names = BENCHMARKS.map(|(name, _)| name);
+    assert!(asked.iter().all(|name| names.contains(&name.as_str())), "the benchmarks are {names:?}");
+    for (name, run) in BENCHMARKS.iter().filter(|(name, _)| asked.is_empty() || asked.iter().any(|asked| asked == name))
+    {
+        println!("\n== {name}");
+        run();
+    }
+}

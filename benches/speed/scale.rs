@@ -1,0 +1,103 @@
+//! How orch's own time and memory grow.
+
+use std::fs;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+
+use crate::estate::{Estate, NO_PROVIDER, RANDOM, engine};
+use crate::measure::{compare, own_usage, peak_memory, run};
+
+/// Plays back what a real engine made of one stack, in a few milliseconds.
+const REPLAY: &str = r#"#!/bin/sh
+for word; do case $word in -out=*) out=${word#-out=} ;; esac; done
+state=$HOME/orch/.orch-state/dev/$STACK.tfstate
+case $1 in
+  version) printf 'OpenTofu v1.11.5\non linux_amd64\n' ;;
+  init) mkdir -p .terraform && : >.terraform/terraform.tfstate ;;
+  show) exec cat "$HOME/recorded/first.json" ;;
+  apply) . "$HOME/noise"; exec cp "$HOME/recorded/terraform.tfstate" "$state" ;;
+  plan)
+    . "$HOME/noise"
+    if [ -e "$state" ]; then exec cp "$HOME/recorded/noop.plan" "$out"; fi
+    cp "$HOME/recorded/first.plan" "$out"
+    exit 2 ;;
+esac
+"#;
+
+fn with_fake_engine(count: usize, width: usize) -> Estate {
+    let estate = Estate::new(count, width, |_| NO_PROVIDER.into());
+    estate.write("recorded/main.tf", &estate.read("orch/stacks/s0/main.tf"));
+    let real = |words: &str| estate.command(engine(), "recorded", words);
+    run(real("plan -out=first.plan"));
+    fs::write(estate.path("recorded/first.json"), real("show -json first.plan").output().unwrap().stdout).unwrap();
+    run(real("apply first.plan"));
+    run(real("plan -out=noop.plan"));
+
+    estate.write("noise", "");
+    estate.write("orch/replay", REPLAY);
+    fs::set_permissions(estate.path("orch/replay"), fs::Permissions::from_mode(0o755)).unwrap();
+    let settings = "engine: ./replay\nenvironment:\n  STACK: ${{ stack }}\n";
+    estate.write("orch/stacks.yaml", &(estate.read("orch/stacks.yaml") + settings));
+    estate
+}
+
+pub fn growth() {
+    for (shape, is_chain) in [("ten waves", false), ("one chain", true)] {
+        for count in [1_000, 10_000] {
+            let estate = with_fake_engine(count, if is_chain { 1 } else { count / 10 });
+            for (title, words) in [("first up", "all up --yes"), ("no-op plan", "all plan")] {
+                println!("{count:>6} stacks in {shape}, {title}: {}", own_usage(estate.orch(words)));
+            }
+        }
+    }
+}
+
+pub fn floods() {
+    let estate = with_fake_engine(1, 1);
+    estate.write(
+        "noise",
+        "yes '      + attribute = \"a line of the plan, of which there are millions\"' | head -c 1073741824\n",
+    );
+    println!("An engine that prints 1 GB, plan: {}", own_usage(estate.orch("all plan")));
+    println!("An engine that prints 1 GB, up: {}", own_usage(estate.orch("all up --yes")));
+
+    // A thousand resources, each with 50 KB of input and as much of output.
+    let large =
+        "resource \"terraform_data\" \"large\" {\n  count = 1000\n  input = format(\"%050000d\", count.index)\n}\n";
+    let estate = Estate::new(2, 1, |stack| format!("{NO_PROVIDER}{}", if stack == 0 { large } else { "" }));
+    let first = own_usage(estate.orch("all up --yes"));
+    let size = estate.path("orch/.orch-state/dev/s0.tfstate").metadata().unwrap().len() / 1_000_000;
+    println!("A state of {size} MB, first up: {first}");
+    println!("A state of {size} MB, no-op plan: {}", own_usage(estate.orch("all plan")));
+    println!("A state of {size} MB, read as an upstream: {}", own_usage(estate.orch("plan s1")));
+}
+
+pub fn one_changed_leaf() {
+    let estate = Estate::new(1_000, 100, |_| NO_PROVIDER.into());
+    run(estate.orch("all up --yes s999"));
+    for words in ["init -b main", "add -A", "-c user.name=bench -c user.email=bench@example.invalid commit -m base"] {
+        run(estate.command("git", "orch", words));
+    }
+    estate.write("orch/stacks/s999/more.tf", "output \"more\" { value = 1 }\n");
+    compare(
+        "One leaf changed among 1,000 stacks",
+        5,
+        |_| {},
+        &[
+            ("all plan --changed", &|| run(estate.orch("all plan --changed"))),
+            ("plan of the leaf", &|| run(estate.orch("plan s999"))),
+        ],
+    );
+}
+
+pub fn real_stacks() {
+    let estate = Estate::new(500, 100, |_| RANDOM.into());
+    for (title, words) in [("first up", "all up --yes"), ("no-op plan", "all plan")] {
+        let peak = peak_memory(|| print!("500 real stacks, {title}: {}", own_usage(estate.orch(words))));
+        println!("; {peak} MB with its engines");
+    }
+    for dir in ["orch/.orch", "orch/.orch-state", ".cache/orch"] {
+        let files = walkdir::WalkDir::new(estate.path(dir)).into_iter().flatten();
+        let bytes: u64 = files.map(|entry| entry.path().symlink_metadata().unwrap().blocks() * 512).sum();
+        println!("  {dir}: {} MB on disk", bytes >> 20);
+    }
+}
