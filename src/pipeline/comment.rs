@@ -3,7 +3,7 @@
 use serde_json::{Value as Json, json};
 
 use crate::diagnostic::{Error, Kind, Result};
-use crate::secret;
+use crate::{secret, web};
 
 const PAGE: usize = 100;
 
@@ -21,15 +21,6 @@ pub struct Request {
 
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
-}
-
-#[expect(deprecated, reason = "ring builds for every target without further tools")]
-fn agent() -> ureq::Agent {
-    let tls = ureq::tls::TlsConfig::builder()
-        .root_certs(ureq::tls::RootCerts::PlatformVerifier)
-        .unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into());
-    let limit = Some(std::time::Duration::from_secs(60));
-    ureq::Agent::config_builder().tls_config(tls.build()).timeout_global(limit).build().into()
 }
 
 impl Request {
@@ -97,7 +88,7 @@ impl Request {
             .header("Authorization", format!("Bearer {}", self.token))
             .header("Content-Type", "application/json")
             .body(body.map(Json::to_string).unwrap_or_default());
-        let answer = agent().run(request.map_err(|error| failure(&error))?);
+        let answer = web::agent().run(request.map_err(|error| failure(&error))?);
         let reader = answer.map_err(|error| failure(&error))?.into_body().into_reader();
         serde_json::from_reader(std::io::BufReader::new(reader)).map_err(|error| failure(&error))
     }

@@ -208,6 +208,7 @@ impl Settings {
         let path = if is_users { GITLAB_INCLUDED } else { GITLAB_MAIN };
         output.generate(path, include_str!("../../templates/ci/gitlab/pipeline.yml"), facts);
         output.generate(".gitlab/orch/jobs.yml", include_str!("../../templates/ci/gitlab/jobs.yml"), facts);
+        output.generate(".gitlab/orch/cancel.yml", include_str!("../../templates/ci/gitlab/cancel.yml"), facts);
         for (id, facts) in each_env(facts).filter(|_| self.distribute) {
             let path = format!(".gitlab/orch/env-{id}.yml");
             output.generate(&path, include_str!("../../templates/ci/gitlab/env.yml"), &facts);

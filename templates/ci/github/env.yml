@@ -83,7 +83,7 @@ jobs:
         with:
           name: orch.{{ env.id }}.part.{{ stage.waves }}.${{ matrix.part }}
           # An artifact starts at the first wildcard, so this one holds the part's own directory.
-          path: "{{ prefix }}.orch/plan/parts/{{ stage.waves }}[.]${{ matrix.part }}/**"
+          path: "{{ prefix }}.orch/plan/parts/{{ stage.waves }}?${{ matrix.part }}/**"
           include-hidden-files: true
           overwrite: true
           retention-days: 7

@@ -26,7 +26,7 @@ variables:
 {% for stage in env.stages %}
 
 plan-{{ stage.waves }}:
-  extends: .orch-plan
+  extends: .orch-plan-part
   stage: plan-{{ stage.waves }}
   rules: *plan
 {% if stage.width > 1 %}
@@ -34,9 +34,6 @@ plan-{{ stage.waves }}:
 {% endif %}
   variables:
     ORCH_WAVES: "{{ stage.waves }}"
-  artifacts:
-    expire_in: 7 days
-    paths: ["{{ prefix }}.orch/plan/parts/{{ stage.waves }}.*/"]
 {% endfor %}
 
 merge:
@@ -61,21 +58,13 @@ approve:
 {% endif %}
 
 verify:
-  extends: .orch
+  extends: .orch-verify
   stage: verify
   rules: *release
   needs: [merge{{ ", approve" if not env.auto }}]
 {% if env.width > 1 %}
   parallel: {{ env.width }}
 {% endif %}
-  script:
-    - cd "$ORCH_DIR"
-    - >-
-      orch all up --plan .orch/plan --locked --lock-timeout 10m
-      --verify --part "${CI_NODE_INDEX:-1}/${CI_NODE_TOTAL:-1}"
-  artifacts:
-    expire_in: 30 days
-    paths: ["{{ prefix }}.orch/plan/progress/"]
 {% for stage in env.stages %}
 
 apply-{{ stage.waves }}:

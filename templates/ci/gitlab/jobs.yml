@@ -1,30 +1,37 @@
 include:
   - local: /.gitlab/orch/setup.yml
+  # gitlab-ci-local empties the checkout before an `after_script`, artifacts and all.
+  - local: /.gitlab/orch/cancel.yml
+    rules:
+      - if: $GITLAB_CI != "false"
 
 .orch:
   extends: .orch-setup
   variables:
     ORCH_DIR: {{ dir }}
+    ORCH_CACHE_POLICY: pull
+  script:
+    - cd "$ORCH_DIR"
+    # orch refuses an empty key, so a plan is never uploaded in the clear.
+    - export ORCH_PLAN_KEY="${ORCH_PLAN_KEY:-}"
+    - base=${CI_MERGE_REQUEST_DIFF_BASE_SHA:-} part=${CI_NODE_INDEX:-1}/${CI_NODE_TOTAL:-1}
 
 .orch-plan:
   extends: .orch
   variables:
     # A merge request is compared with its merge base.
     GIT_DEPTH: "0"
+{% if not distribute %}
+    ORCH_CACHE_POLICY: pull-push
+{% endif %}
   script:
-    - cd "$ORCH_DIR"
-    - 'export ORCH_PLAN_KEY="${ORCH_PLAN_KEY:-}"'
-    - |
-      base=${CI_MERGE_REQUEST_DIFF_BASE_SHA:-}
-      set -- ${base:+"--changed=$base"} --locked --lock-timeout 10m --out .orch/plan
-      if [ -n "${ORCH_WAVES:-}" ]; then
-        orch all plan "$@" --part "$ORCH_WAVES:${CI_NODE_INDEX:-1}/${CI_NODE_TOTAL:-1}"
-      else
-        code=0
-        orch all plan "$@"{{ " --merge" if distribute }} --report .orch/reports/plan.xml --report .orch/reports/plan.json || code=$?
-        if [ -n "$base" ]; then orch ci comment .orch/plan/plan.md; fi
-        exit "$code"
-      fi
+    - !reference [.orch, script]
+    - code=0
+    - >-
+      orch all plan ${base:+"--changed=$base"} --locked --lock-timeout 10m --out .orch/plan{{ " --merge" if distribute }}
+      --report .orch/reports/plan.xml --report .orch/reports/plan.json || code=$?
+    - if [ -n "$base" ]; then orch ci comment .orch/plan/plan.md; fi
+    - exit "$code"
   artifacts:
     when: always
     expire_in: 30 days
@@ -32,6 +39,30 @@ include:
     reports:
       junit: "{{ prefix }}.orch/reports/plan.xml"
       terraform: "{{ prefix }}.orch/reports/plan.json"
+{% if distribute %}
+
+.orch-plan-part:
+  extends: .orch
+  variables:
+    GIT_DEPTH: "0"
+    ORCH_CACHE_POLICY: pull-push
+  script:
+    - !reference [.orch, script]
+    - orch all plan ${base:+"--changed=$base"} --locked --lock-timeout 10m --out .orch/plan --part "$ORCH_WAVES:$part"
+  artifacts:
+    when: always
+    expire_in: 7 days
+    paths: ["{{ prefix }}.orch/plan/parts/${ORCH_WAVES}.*"]
+
+.orch-verify:
+  extends: .orch
+  script:
+    - !reference [.orch, script]
+    - orch all up --plan .orch/plan --locked --lock-timeout 10m --verify --part "$part"
+  artifacts:
+    expire_in: 30 days
+    paths: ["{{ prefix }}.orch/plan/progress/"]
+{% endif %}
 
 .orch-apply:
   extends: .orch
@@ -42,29 +73,22 @@ include:
     RUNNER_SCRIPT_TIMEOUT: 160m
     RUNNER_AFTER_SCRIPT_TIMEOUT: 15m
   script:
-    - cd "$ORCH_DIR"
-    - 'export ORCH_PLAN_KEY="${ORCH_PLAN_KEY:-}"'
+    - !reference [.orch, script]
+    - code=0
     - >-
       orch ci shield -- all up --plan .orch/plan --locked --lock-timeout 10m --report .orch/reports/up.xml
-      {{ '--part "$ORCH_WAVES:${CI_NODE_INDEX:-1}/${CI_NODE_TOTAL:-1}"' if distribute else "--remote-state" }}
-  # It runs in a new shell, after a cancellation too.
-  after_script:
-    - !reference [.orch-setup, before_script]
-    - cd "$ORCH_DIR"
-    - |
-      # A cancelled job may upload nothing, so its log gets a copy of the encrypted files.
-      if ! orch ci finish --rescue .orch/rescued && [ "${CI_JOB_STATUS:-}" = canceled ]; then
-        find .orch/rescued -type f -print -exec base64 {} \;
-      fi
+      {{ '--part "$ORCH_WAVES:$part"' if distribute else "--remote-state" }} || code=$?
+    - orch ci finish --rescue .orch/rescued
+    - exit "$code"
   artifacts:
     when: always
     expire_in: 90 days
     paths:
-      - "{{ prefix }}.orch/rescued/"
+      - "{{ prefix }}.orch/rescued/*"
 {% if distribute %}
-      - "{{ prefix }}.orch/plan/progress/$ORCH_WAVES.*"
+      - "{{ prefix }}.orch/plan/progress/${ORCH_WAVES}.*"
 {% else %}
-      - "{{ prefix }}.orch/plan/next/"
+      - "{{ prefix }}.orch/plan/next/*"
 {% endif %}
     reports:
       junit: "{{ prefix }}.orch/reports/up.xml"
@@ -73,8 +97,8 @@ include:
   extends: .orch
   dependencies: []
   script:
-    - cd "$ORCH_DIR"
-    - orch all drift --lock-timeout 10m --report .orch/reports/drift.xml{{ ' --part "${CI_NODE_INDEX:-1}/${CI_NODE_TOTAL:-1}"' if distribute }}
+    - !reference [.orch, script]
+    - orch all drift --lock-timeout 10m --report .orch/reports/drift.xml{{ ' --part "$part"' if distribute }}
   artifacts:
     when: always
     reports:

@@ -13,6 +13,7 @@
   cache:
     key: orch-store
     paths: [.orch/cache/]
+    policy: $ORCH_CACHE_POLICY
   before_script:
     - export PATH="$PATH:$ORCH_CACHE_DIR/orch-{{ version }}/bin"
     - command -v orch || cargo install --locked --root "$ORCH_CACHE_DIR/orch-{{ version }}" tf-orch@{{ version }}
