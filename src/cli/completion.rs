@@ -13,7 +13,10 @@ use crate::layout::Layout;
 pub const VARIABLE: &str = "ORCH_COMPLETE";
 
 fn project() -> Option<Rc<Project>> {
-    Project::load(Layout::find(&std::env::current_dir().ok()?).ok()?).ok().map(Rc::new)
+    // The shell passes on the words typed so far.
+    let typed = std::env::args_os().skip_while(|word| word != "-C" && word != "--chdir").nth(1);
+    let dir = crate::files::normalize(&std::env::current_dir().ok()?.join(typed.unwrap_or_default()));
+    Project::load(Layout::find(&dir).ok()?).ok().map(Rc::new)
 }
 
 pub fn env_names() -> Vec<CompletionCandidate> {

@@ -15,6 +15,7 @@ mod runs;
 mod selection;
 mod signals;
 mod upkeep;
+mod usage;
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -24,7 +25,7 @@ use clap::FromArgMatches;
 use self::context::Context;
 use self::flags::{All, Cli, Command};
 use self::runs::Scope;
-use crate::diagnostic::{IoContext, Kind, Result};
+use crate::diagnostic::{IoContext, Result};
 use crate::engine::arguments;
 use crate::outcome::Report;
 use crate::process::watchdog;
@@ -50,28 +51,12 @@ pub fn main() -> ExitCode {
     });
     let (cli, name) = match parsed {
         Ok(parsed) => parsed,
-        Err(error) => {
-            return usage_error(&error, words.iter().take_while(|word| *word != "--").any(|word| word == "--json"));
-        }
+        Err(error) => return usage::complain(error, &words),
     };
     let context = Context::new(cli.common, name);
     let entered = context.common.chdir.iter().try_for_each(|dir| std::env::set_current_dir(dir).cannot("enter", dir));
     let code = entered.and_then(|()| context.open_outlets()).and_then(|()| dispatch(&context, cli.command));
     context.wind_up(code.unwrap_or_else(|error| context.finish(&Report::stopped_by(error), false, |_| {}))).into()
-}
-
-/// clap would exit with 2, which means "changes" here.
-fn usage_error(error: &clap::Error, is_json: bool) -> ExitCode {
-    let _ = error.print();
-    if !error.use_stderr() {
-        return ExitCode::SUCCESS;
-    }
-    if is_json {
-        let message = error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: ").to_owned();
-        let report = Report::stopped_by(Kind::Usage.error(message).remedy("see `orch --help`"));
-        crate::report::Printer::new(true).raw(&crate::files::pretty_json(&crate::report::json::run("", 1, &report)));
-    }
-    ExitCode::FAILURE
 }
 
 fn dispatch(context: &Context, command: Command) -> Result<u8> {

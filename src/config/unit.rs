@@ -177,9 +177,13 @@ impl Unit {
             (None, ModuleSource::Local(dir)) => dir.join(".terraform.lock.hcl"),
             (None, _) => settings.path(&format!("locks/{}.hcl", instance.scope.id.name)),
         };
+        let engine = settings.text("engine")?.unwrap_or_else(|| (*DEFAULT_ENGINE).to_owned());
+        if let Some(setting) = instance.merged.get("engine") {
+            super::Release::of(&engine).map_err(|error| error.at(&setting.span))?;
+        }
         Ok(Unit {
             id: instance.scope.id.clone(),
-            engine: settings.text("engine")?.unwrap_or_else(|| (*DEFAULT_ENGINE).to_owned()),
+            engine,
             tags: settings.texts("tags")?.into_iter().map(|(tag, _)| tag).collect(),
             after: settings.texts("after")?,
             partial: settings.texts("partial")?,

@@ -192,15 +192,35 @@ fn resource(stack: &Outcome, change: &Change, unfolds: bool) -> String {
     let is_open = unfolds && matches!(change.action, Action::Replace | Action::Update);
     let mut attributes: Vec<&AttributeChange> = change.attributes.iter().collect();
     attributes.sort_by_key(|attribute| !attribute.forces_replacement);
-    let rows: String = attributes.into_iter().map(|attribute| row(attribute, change.action)).collect();
+    let table = |attributes: &[&AttributeChange]| {
+        format!(
+            "<table>{}</table>",
+            attributes.iter().map(|attribute| row(attribute, change.action)).collect::<String>()
+        )
+    };
+    let is_new = matches!(change.action, Action::Create | Action::Replace);
+    let (minor, major): (Vec<_>, Vec<_>) =
+        attributes.into_iter().partition(|attribute| is_new && is_incidental(attribute));
+    let mut tables = table(&major);
+    if !minor.is_empty() {
+        let summary = counted(minor.len(), "computed or empty attribute");
+        tables += &format!("<details class=\"minor\"><summary>{summary}</summary>{}</details>", table(&minor));
+    }
     format!(
         "<details class=\"change {action}\" data-action=\"{action}\"{}><summary><span class=\"tag\">{}</span> \
-         <code class=\"address\">{}</code> <span class=\"why\">{}</span></summary><table>{rows}</table></details>\n",
+         <code class=\"address\">{}</code> <span class=\"why\">{}</span></summary>{tables}</details>\n",
         if is_open { " open" } else { "" },
         wording::fate(stack, change),
         escaped(&change.shown_address()),
         prose(&wording::why(change)),
     )
+}
+
+/// Whether an attribute differs only because the resource is a new one.
+fn is_incidental(attribute: &AttributeChange) -> bool {
+    let (before, after) = (attribute.before.as_deref(), attribute.after.as_deref());
+    !attribute.forces_replacement
+        && matches!((before, after), (_, Some("(known after apply)")) | (Some("\"\"" | "0" | "false"), None))
 }
 
 fn row(attribute: &AttributeChange, action: Action) -> String {

@@ -23,6 +23,8 @@ pub struct Printer {
     pub is_json: bool,
     pub service: Option<Service>,
     folds: Cell<usize>,
+    /// Whether the last line was empty, so that another gap is not needed.
+    has_gap: Cell<bool>,
     is_closed: Cell<bool>,
 }
 
@@ -46,6 +48,7 @@ impl Printer {
             is_json,
             service: Service::detect(),
             folds: Cell::new(0),
+            has_gap: Cell::new(false),
             is_closed: Cell::new(false),
         }
     }
@@ -85,7 +88,8 @@ impl Printer {
     }
 
     pub fn show(&self, Passage(stream, text): &Passage) {
-        self.write(self.is_stderr(*stream), text);
+        let had_gap = self.has_gap.replace(text.ends_with("\n\n"));
+        self.write(self.is_stderr(*stream), text.strip_prefix('\n').filter(|_| had_gap).unwrap_or(text));
     }
 
     /// Prints to stderr exactly this.

@@ -81,6 +81,9 @@ pub fn table(printer: &Printer, outcomes: &[Outcome]) -> String {
                 Action::Update => style.clone().yellow(),
                 _ => style.clone().red().bold(),
             };
+            // Zeroes would say that a stack has no changes, when nobody knows.
+            let is_unknown = outcome.changes.is_empty() && outcome.status >= Status::Deferred;
+            let count = if is_unknown { "-".into() } else { count.to_string() };
             colour.apply_to(format!("{count:>width$}")).to_string()
         };
         let status =

@@ -13,7 +13,7 @@ const HEADING: f64 = 26.0;
 const COLUMN_GAP: f64 = 64.0;
 const ROW_GAP: f64 = 12.0;
 /// Of the monospaced font that the style sets, for labels and for captions.
-const LETTER_WIDTHS: (f64, f64) = (7.9, 6.7);
+const LETTER_WIDTHS: (f64, f64) = (8.0, 7.0);
 /// Beyond this many, edges go straight and may pass behind boxes.
 const MOST_LANES: usize = 20_000;
 
