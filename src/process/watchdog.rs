@@ -50,6 +50,14 @@ impl Watchdog {
 
 /// The watchdog's side. Its input ends when orch does.
 pub fn watch(scratch: &Path) {
+    // What is aimed at every process named orch, or at a whole job, must leave this one to do its work.
+    // SAFETY: no handler is installed, and the name is a C string that fits.
+    unsafe {
+        libc::signal(libc::SIGINT, libc::SIG_IGN);
+        libc::signal(libc::SIGTERM, libc::SIG_IGN);
+        #[cfg(target_os = "linux")]
+        libc::prctl(libc::PR_SET_NAME, c"engine-watchdog".as_ptr());
+    }
     let mut children: HashMap<u32, u8> = HashMap::new();
     for line in io::stdin().lock().lines().map_while(Result::ok) {
         let Some((notice, pid)) = line.bytes().next().zip(line.get(1..).and_then(|pid| pid.parse().ok())) else {

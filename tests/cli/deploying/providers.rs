@@ -51,3 +51,16 @@ fn a_binary_for_another_system_is_named() {
 fn a_missing_execute_bit_is_named() {
     fails_saying("no execute bit", |binary| fs::set_permissions(binary, Permissions::from_mode(0o644)).unwrap());
 }
+
+/// The mount is made in a namespace of the command's own, which needs no privilege.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_noexec_mount_is_named() {
+    let project = many(1, RANDOM);
+    fs::create_dir(project.cache_dir()).unwrap();
+    for command in ["all plan", "doctor"] {
+        let script = format!("mount -t tmpfs -o noexec none \"$ORCH_CACHE_DIR\" && exec \"$0\" {command}");
+        let run = project.program("unshare", ["-Urm", "sh", "-c", &script, env!("CARGO_BIN_EXE_orch")]).run();
+        run.exits(1).says("mounted `noexec`").says("set ORCH_CACHE_DIR");
+    }
+}
