@@ -7,9 +7,9 @@ use hcl_edit::structure::Body;
 use serde::Deserialize;
 
 use super::disk::Disk;
-use super::draft::Draft;
+use super::draft::{Draft, template_text};
 use super::fold;
-use super::term::{Fields, Form, Term};
+use super::term::{Fields, Term};
 use crate::diagnostic::listed;
 use crate::files;
 use crate::value::hcl;
@@ -24,10 +24,11 @@ pub struct Backend {
 
 impl Backend {
     /// Takes the backend out of a generated file that holds nothing else.
-    pub fn take_generated(draft: &mut Draft) -> Option<Backend> {
+    pub fn take_generated(draft: &mut Draft, disk: &Disk) -> Option<Backend> {
+        let content = |entry: &Term| template_text(entry, disk).map_or_else(|| entry.clone(), Term::from);
         let found = draft.section("generate").filter(|(name, _)| name.ends_with(".tf"));
         let (name, backend) =
-            found.filter_map(|(name, text)| Some((name.to_owned(), Backend::alone_in(text)?))).last()?;
+            found.filter_map(|(name, text)| Some((name.to_owned(), Backend::alone_in(&content(text))?))).last()?;
         // The file may be there to replace one of the module's.
         let source = draft.module.as_ref().map(|module| module.dir.join(&name));
         if source.is_none_or(|path| !path.exists()) {
@@ -37,10 +38,7 @@ impl Backend {
     }
 
     fn alone_in(text: &Term) -> Option<Backend> {
-        let parts = match text.as_open() {
-            Some(open) if open.form == Form::Text => open.parts.clone(),
-            _ => vec![text.clone()],
-        };
+        let parts = text.pieces();
         let marked = |(at, part): (usize, &Term)| {
             part.bare().constant().and_then(|value| value.as_text()).unwrap_or_else(|| format!("{MARK}{at}{MARK}"))
         };

@@ -123,17 +123,12 @@ impl Draft {
 
     /// Reads the module in `dir`, with the generated files as loading will see them.
     pub fn read_module(&mut self, disk: &Disk, dir: &Path) {
-        let sketch = |entry: &Term| match entry {
-            Term::Map(fields) => disk.content(&disk.root.join(fields.get("template")?.as_str()?)).known_text(),
-            Term::Open(open) if open.form == Form::Text => {
-                Some(open.parts.iter().map(|part| part.bare().as_str().unwrap_or("null")).collect())
-            }
-            other => Some(other.as_str().unwrap_or("null").to_owned()),
-        };
         let generated = self
             .section("generate")
             .filter(|(name, entry)| module::is_configuration(name) && entry.problem().is_none());
-        let sketches = generated.filter_map(|(name, entry)| Some((name.to_owned(), sketch(entry)?))).collect();
+        let sketches = generated
+            .map(|(name, entry)| (name.to_owned(), template_text(entry, disk).unwrap_or_else(|| sketch(entry))))
+            .collect();
         self.module = Some(disk.module(dir, sketches));
     }
 
@@ -144,6 +139,23 @@ impl Draft {
 
     pub fn may_take_input(&self, name: &str) -> bool {
         self.sure_module().is_none_or(|module| module.may_declare_variable(name))
+    }
+}
+
+/// The text of an entry of `generate` that names a template.
+pub fn template_text(entry: &Term, disk: &Disk) -> Option<String> {
+    let Term::Map(fields) = entry else { return None };
+    disk.content(&disk.root.join(fields.get("template")?.as_str()?)).known_text()
+}
+
+/// A generated file as loading sees it: with both branches of a choice, and null for what is open.
+fn sketch(text: &Term) -> String {
+    match text.as_open() {
+        Some(open) if open.form == Form::Text => open.parts.iter().map(sketch).collect(),
+        _ => match text.lines_by_choice() {
+            Some([_, yes, no]) => sketch(yes) + &sketch(no),
+            None => text.bare().constant().and_then(|value| value.as_text()).unwrap_or_else(|| "null".into()),
+        },
     }
 }
 

@@ -59,20 +59,14 @@ pub fn attempt(options: Vec<Term>) -> Term {
     chosen.unwrap_or_else(|| Fault::Invalid.because("`try` needs an argument"))
 }
 
-/// The first of some map lookups that finds its key.
-pub fn first_present(options: Vec<Term>) -> Option<Term> {
-    options.into_iter().rev().reduce(|rest, first| {
-        if first.as_open().is_some_and(|open| matches!(open.form, Form::Item | Form::Output(..)) || open.is_call("try"))
-            && may_fail(&first)
-        {
-            left_to_orch(first, rest)
-        } else {
-            first
-        }
-    })
-}
-
-fn left_to_orch(first: Term, rest: Term) -> Term {
+/// A `try` that orch evaluates.
+pub fn left_to_orch(first: Term, rest: Term) -> Term {
+    if first.is_failed() && is_invalid(&first) {
+        return rest;
+    }
+    if rest.is_failed() && is_invalid(&rest) {
+        return first;
+    }
     let sample = first.sample().and_then(|today| if is_invalid(&today) { rest.sample() } else { Some(today) });
     let more = rest.as_open().filter(|open| open.is_call("try")).map(|open| open.parts.clone());
     Term::sampled(Form::Call("try".into()), [vec![first], more.unwrap_or_else(|| vec![rest])].concat(), sample)

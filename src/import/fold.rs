@@ -27,8 +27,7 @@ fn residual(form: Form, parts: &[Term], redo: impl FnOnce(&[Term]) -> Term) -> T
 pub fn text(pieces: impl IntoIterator<Item = Term>) -> Term {
     let mut parts: Vec<Term> = Vec::new();
     for piece in pieces {
-        let inner = piece.as_open().filter(|open| open.form == Form::Text).map(|open| open.parts.clone());
-        for part in inner.unwrap_or_else(|| vec![piece]) {
+        for part in piece.pieces() {
             let literal = match &part {
                 Term::Failed(_) => return part,
                 Term::Open(_) => None,
@@ -77,9 +76,11 @@ pub fn item(owner: &Term, key: &Term) -> Term {
             item(&Term::map(table.iter().map(|(row, fields)| (row, item(fields, key)))), chosen)
         }
         (_, maps) if open.is_call("merge") => {
+            let from = maps.iter().rposition(|map| keys(map).0.contains(&name)).unwrap_or(0);
             let found =
-                maps.iter().rev().filter(|map| has_key(map) || map.as_open().is_some()).map(|map| item(map, key));
-            fallback::first_present(found.collect()).unwrap_or_else(missing)
+                maps[from..].iter().filter(|map| has_key(map) || map.as_open().is_some()).map(|map| item(map, key));
+
+            found.reduce(|under, over| fallback::left_to_orch(over, under)).unwrap_or_else(missing)
         }
         (_, maps) if open.is_call("deep_merge") => {
             let mut found = maps.iter().rev().filter(|map| has_key(map) || map.as_open().is_some());

@@ -18,8 +18,7 @@ pub fn key(when: &str, command: &str) -> Option<String> {
 
 /// One word of a shell command. orch itself keeps the value of an expression from the shell.
 pub fn quoted(word: &Term) -> Term {
-    let word = fold::text([word.clone()]);
-    let pieces: Vec<Term> = if word.as_open().is_some() { word.parts().cloned().collect() } else { vec![word] };
+    let pieces = fold::text([word.clone()]).pieces();
     let is_plain =
         |text: &str| !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || "-_./=:,@+".contains(c));
     fold::text(pieces.into_iter().map(|piece| match piece.as_str() {

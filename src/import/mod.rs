@@ -16,6 +16,7 @@ mod naming;
 mod settle;
 mod term;
 mod terragrunt;
+mod terraspace;
 mod write;
 
 use std::collections::BTreeMap;
@@ -46,7 +47,9 @@ impl Imported {
         let disk = Disk::new(root);
         let (mut units, heading) = match tool {
             Tool::Terragrunt => (terragrunt::read(&disk)?, "Written by `orch import terragrunt`. Edit it freely."),
-            Tool::Terraspace => (terragrunt::read(&disk)?, "Written by `orch import terraspace`. Edit it freely."),
+            Tool::Terraspace => {
+                (terraspace::read(&disk, envs)?, "Written by `orch import terraspace`. Edit it freely.")
+            }
         };
         settle::settle(&mut units);
         Ok(Imported { root: root.to_owned(), files: write::project(&units, &disk, heading), units })

@@ -46,9 +46,14 @@ pub fn name_stacks(drafts: &mut [Draft], root_name: &str) {
     let depth = common_start(&paths.iter().map(Vec::as_slice).collect::<Vec<_>>());
     let by_shape = paths.iter().map(|path| (depth + 1 < path.len()).then_some(depth)).collect();
     let ids = as_envs(&paths, by_name, 1).or_else(|| as_envs(&paths, by_shape, paths.len().div_ceil(2)));
+    // What all paths share says nothing, unless it is the env.
+    let says_nothing =
+        |at: &usize| paths.iter().all(|path| at + 1 < path.len() && env_by_name(path).is_none_or(|env| env > *at));
+    let skipped = (0..depth).take_while(says_nothing).count();
     let mut taken = BTreeSet::new();
     for (at, draft) in drafts.iter_mut().enumerate() {
-        let id = ids.as_ref().map_or_else(|| StackId::new(&paths[at].join("/"), ONLY_ENV), |ids| ids[at].clone());
+        let id =
+            ids.as_ref().map_or_else(|| StackId::new(&paths[at][skipped..].join("/"), ONLY_ENV), |ids| ids[at].clone());
         let numbered = (2..).map(|number| StackId::new(&format!("{}-{number}", id.name), &id.env));
         let mut names = std::iter::once(id.clone()).chain(numbered);
         draft.id = names.find(|id| taken.insert(id.to_string().to_lowercase())).unwrap_or(id);

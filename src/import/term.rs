@@ -187,6 +187,13 @@ impl Term {
         }
     }
 
+    /// The literal and open pieces of a text.
+    pub fn pieces(&self) -> Vec<Term> {
+        self.as_open()
+            .filter(|open| open.form == Form::Text)
+            .map_or_else(|| vec![self.clone()], |open| open.parts.clone())
+    }
+
     pub fn parts(&self) -> Box<dyn Iterator<Item = &Term> + '_> {
         match self {
             Term::List(items) => Box::new(items.iter()),
@@ -260,6 +267,14 @@ impl Term {
             Term::Open(open) => open.sample.clone(),
             other => Some(other.clone()),
         }
+    }
+
+    /// The test and the results of a choice between whole lines, which a template writes as `{% if %}`.
+    pub fn lines_by_choice(&self) -> Option<&[Term; 3]> {
+        let parts: &[Term; 3] = self.as_open().filter(|open| open.form == Form::Choice)?.parts[..].try_into().ok()?;
+        let has_lines =
+            |result: &Term| result.find(&mut |part| part.as_str().filter(|text| text.contains('\n'))).is_some();
+        parts[1..].iter().any(has_lines).then_some(parts)
     }
 
     pub fn known_text(&self) -> Option<String> {

@@ -149,7 +149,7 @@ impl<'a> Hcl<'a> {
 
     fn variable(&self, path: &[&str]) -> (Term, usize) {
         let bound = self.bound.iter().rfind(|(name, _)| name == path[0]).map(|(_, term)| (term.clone(), 1));
-        let unknown = || (Fault::Untranslatable.because(format!("`{}` is not defined", path[0])), 1);
+        let unknown = || (Fault::Invalid.because(format!("`{}` is not defined", path[0])), 1);
         bound.or_else(|| self.host.variable(path)).unwrap_or_else(unknown)
     }
 

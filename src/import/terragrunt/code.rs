@@ -50,6 +50,14 @@ pub fn set_code(draft: &mut Draft, config: &Config, scope: &Scope) -> String {
 
 fn source(written: &Term, scope: &Scope, local: &mut Option<PathBuf>) -> Term {
     let (disk, dir) = (scope.reading.disk, scope.own.dir());
+    let pieces = written.pieces();
+    if let Some(start) =
+        pieces[0].as_str().and_then(|start| start.strip_prefix("git::")).filter(|start| start.starts_with('.'))
+    {
+        let (repository, rest) = start.split_at(start.find("//").or(start.find('?')).unwrap_or(start.len()));
+        let start = format!("git::file://{}{rest}", files::normalize(&dir.join(repository)).display());
+        return fold::text([start.into()].into_iter().chain(pieces[1..].to_vec()));
+    }
     if let Some(text) = written.known_text() {
         if is_remote(&text) && !text.starts_with("file://") {
             return written.clone();
@@ -119,11 +127,10 @@ fn generate(draft: &mut Draft, block: &Block, scope: &Scope, module: Option<&Pat
 
 /// Blank lines at the end of a file would keep it from being a YAML block.
 fn with_one_line_break(text: Term) -> Term {
-    let mut parts: Vec<Term> = match text.as_open() {
-        Some(open) if open.form == Form::Text => open.parts.clone(),
-        Some(_) => return text,
-        None => vec![text],
-    };
+    if text.as_open().is_some_and(|open| open.form != Form::Text) {
+        return text;
+    }
+    let mut parts = text.pieces();
     if let Some(last) = parts.last_mut() {
         *last = last.as_str().map_or_else(|| last.clone(), |last| format!("{}\n", last.trim_end()).into());
     }

@@ -87,8 +87,7 @@ fn script(draft: &mut Draft, block: &Block, scope: &Scope) -> Term {
 
 /// A term's text up to its first open part, and what follows that.
 fn split_start(word: &Term) -> (String, Vec<Term>) {
-    let word = fold::text([word.sample().unwrap_or_else(|| word.clone())]);
-    let mut parts: Vec<Term> = if word.as_open().is_some() { word.parts().cloned().collect() } else { vec![word] };
+    let mut parts = fold::text([word.sample().unwrap_or_else(|| word.clone())]).pieces();
     let start = parts[0].as_str().map(str::to_owned);
     (start.clone().unwrap_or_default(), parts.split_off(usize::from(start.is_some())))
 }

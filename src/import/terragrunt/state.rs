@@ -33,7 +33,7 @@ fn is_for_bootstrap(kind: &str, key: &str) -> bool {
 /// `extra` is what `-backend-config` sets, and `module_path` what follows `//` in the source.
 pub fn set_backend(draft: &mut Draft, config: &Config, scope: &Scope, extra: Fields, module_path: &str) {
     let own = Backend::of_module(draft);
-    let mut backend = Backend::take_generated(draft)
+    let mut backend = Backend::take_generated(draft, scope.reading.disk)
         .or_else(|| own.filter(|_| !extra.is_empty() || config.get("remote_state").is_some()));
     if let Some(block) = config.get("remote_state") {
         let kind = block.get("backend").or(block.get("value")).cloned().unwrap_or(Term::NULL);

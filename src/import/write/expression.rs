@@ -50,8 +50,7 @@ impl Writer<'_> {
     pub fn template(&self, term: &Term) -> Yaml {
         match term {
             Term::Map(_) => self.yaml(term),
-            Term::Open(open) if open.form == Form::Text => Yaml::Text(self.pieces(&open.parts, &["{%", "${#-"])),
-            other => Yaml::Text(self.pieces(std::slice::from_ref(other), &["{%", "${#-"])),
+            text => Yaml::Text(self.pieces(&text.pieces(), &["{%", "${#-"])),
         }
     }
 
@@ -59,6 +58,20 @@ impl Writer<'_> {
     fn pieces(&self, parts: &[Term], marks: &[&str]) -> String {
         let mut text = String::new();
         for part in parts {
+            if let Some([test, yes, no]) = part.lines_by_choice().filter(|_| !marks.is_empty()) {
+                // A template drops the line break after a tag, and the indentation before one that has no `+`.
+                let tag = |before: &str, words: &str| {
+                    format!("{{%{} {words} %}}\n", if before.ends_with([' ', '\t']) { "+" } else { "" })
+                };
+                text += &tag(&text, &format!("if {}", self.within(test, Binding::Logic)));
+                text += &self.pieces(&yes.pieces(), marks);
+                if no.as_str() != Some("") {
+                    text += &tag(&text, "else");
+                    text += &self.pieces(&no.pieces(), marks);
+                }
+                text += &tag(&text, "endif");
+                continue;
+            }
             let Some(literal) = part.as_str() else {
                 // A `$` before an expression would make it literal.
                 let signs = text.split_off(text.trim_end_matches('$').len());

@@ -92,8 +92,8 @@ pub fn project(drafts: &[Draft], disk: &Disk, heading: &str) -> BTreeMap<String,
         }
     }
     let whole = assemble(&layers, false);
-    let mut documents =
-        if whole[PROJECT_FILE].lines().count() > LONGEST_SINGLE_FILE { assemble(&layers, true) } else { whole };
+    let split = (whole[PROJECT_FILE].lines().count() > LONGEST_SINGLE_FILE).then(|| assemble(&layers, true));
+    let mut documents = split.filter(|files| files.len() > 2).unwrap_or(whole);
     documents.values_mut().for_each(|text| text.insert_str(0, &format!("# {heading}\n")));
     documents
 }

@@ -1,0 +1,167 @@
+//! Translates one stack in one env.
+
+use std::path::{Path, PathBuf};
+
+use super::helpers::{Calls, Instance};
+use super::ruby::{self, Ruby};
+use super::{CACHE_DIR, Project, erb, terrafile, tfvars};
+use crate::diagnostic::{Span, listed};
+use crate::id::StackId;
+use crate::import::backend::{Backend, adopt_local_state};
+use crate::import::draft::Draft;
+use crate::import::term::{Fields, Term};
+use crate::import::{fold, hooks, naming};
+use crate::{files, module};
+
+pub fn translate(project: &Project, env: &str, dir: &Path) -> Draft {
+    let (disk, stack) = (project.disk, files::name(dir));
+    let first_file = files::list(dir).into_iter().filter(|path| module::is_configuration(files::name(path)));
+    let span =
+        disk.start_of(&first_file.min_by_key(|path| files::name(path) != "main.tf").unwrap_or_else(|| dir.to_owned()));
+    let instance = Instance { project, env, stack, reading: span.clone().into(), needs: Vec::new().into() };
+    let mut draft = Draft::new(disk.shown(dir), span);
+    (draft.key, draft.id) = (instance.key_of(stack), StackId::new(&naming::as_name(stack), &naming::as_name(env)));
+    draft.set("source", disk.shown(dir));
+
+    let mut backend = None;
+    let shared = disk.root.join("config/terraform");
+    for path in built_files(&shared).iter().filter(|path| !dir.join(files::relative(path, &shared)).exists()) {
+        add_file(&mut draft, &instance, path, &shared, &mut backend);
+    }
+    built_files(dir).iter().for_each(|path| add_file(&mut draft, &instance, path, dir, &mut backend));
+    draft.read_module(disk, dir);
+    terrafile::redirect_modules(&mut draft, &instance, dir);
+    tfvars::set_inputs(&mut draft, &instance, dir);
+    set_backend(&mut draft, &instance, backend);
+    for config in [disk.root.join("config"), dir.join("config")] {
+        files::list(&config.join("hooks")).iter().for_each(|path| add_hooks(&mut draft, &instance, path));
+        for path in files::list(&config.join("args"))
+            .iter()
+            .filter(|path| !Ruby::statements(&disk.start_of(path).file.text).is_empty())
+        {
+            draft.problem(&disk.start_of(path), "extra arguments are not translated; set `args` or `var_files`");
+        }
+    }
+    let lock = [dir.join(".terraform.lock.hcl"), shared.join(".terraform.lock.hcl")]
+        .into_iter()
+        .position(|path| path.is_file());
+    if lock == Some(1) {
+        draft.set("lock_file", disk.shown(&shared.join(".terraform.lock.hcl")));
+    }
+    draft.needs = instance.needs.take();
+    draft
+}
+
+/// The files of a directory that go into the build.
+fn built_files(dir: &Path) -> Vec<PathBuf> {
+    let is_built = |entry: &walkdir::DirEntry| {
+        entry.depth() == 0
+            || !entry.is_hidden()
+                && !(entry.depth() == 1 && ["tfvars", "config", "test"].contains(&files::name(entry.path())))
+    };
+    let walk = walkdir::WalkDir::new(dir).sort_by_file_name().into_iter().filter_entry(is_built).flatten();
+    walk.map(walkdir::DirEntry::into_path)
+        .filter(|path| path.is_file() && !files::name(path).ends_with(".md"))
+        .collect()
+}
+
+fn add_file(draft: &mut Draft, instance: &Instance, path: &Path, base: &Path, backend: &mut Option<Backend>) {
+    let (disk, name) = (instance.project.disk, files::relative(path, base));
+    let (span, is_passed) = (disk.start_of(path), format!("/{name}").contains("/files/"));
+    instance.reading.replace(span.clone());
+    if name.ends_with(".rb") && !is_passed {
+        return add_dsl_file(draft, instance, path, &name, backend);
+    }
+    if span.file.text.contains("<%") && !is_passed {
+        let text = erb::render(&span.file, instance).map_or_else(|failed| failed, fold::text);
+        draft.generate(&name, text);
+    } else if base.ends_with("config/terraform") {
+        draft.generate(&name, disk.content(path));
+    }
+}
+
+/// The calls of `names` that make up a Ruby file, each a list that starts with the name. Anything else is reported.
+pub fn calls_in(draft: &mut Draft, instance: &Instance, path: &Path, names: &[&str]) -> Vec<(Span, Vec<Term>)> {
+    let (file, mut calls) = (instance.project.disk.start_of(path).file, Vec::new());
+    for (at, code) in Ruby::statements(&file.text) {
+        let span = Span::new(&file, at..at + code.len());
+        let call = Ruby::evaluate(code, &Calls { names, others: instance }, &Fields::new());
+        match call.known_items().filter(|items| call.problem().is_none() && !items.is_empty()) {
+            Some(items) => calls.push((span, items)),
+            None => {
+                draft.lacks("", &ruby::untranslatable(code).at(&span), &span);
+                break;
+            }
+        }
+    }
+    calls
+}
+
+fn add_dsl_file(draft: &mut Draft, instance: &Instance, path: &Path, name: &str, backend: &mut Option<Backend>) {
+    let mut providers = Vec::new();
+    for (span, call) in calls_in(draft, instance, path, &["backend", "provider"]) {
+        let settings = call.get(2).cloned().unwrap_or_else(|| Term::map(Fields::new()));
+        match (call[0].as_str(), call.get(1).and_then(Term::as_str)) {
+            (Some("backend"), Some(kind)) => {
+                let settings =
+                    settings.rewrite(&mut |term| term.as_str().map(|text| instance.expansion(text)).unwrap_or(term));
+                *backend = Some(Backend { kind: kind.into(), settings });
+            }
+            (_, Some(kind)) => providers.push(Term::map([(kind, settings)])),
+            _ => draft.lacks("", &ruby::untranslatable(span.text()).at(&span), &span),
+        }
+    }
+    if !providers.is_empty() {
+        let json = fold::call("jsonencode", &[Term::map([("provider", Term::list(providers))])]);
+        draft.generate(&format!("{}.tf.json", name.trim_end_matches(".rb")), json);
+    }
+}
+
+fn set_backend(draft: &mut Draft, instance: &Instance, from_dsl: Option<Backend>) {
+    let disk = instance.project.disk;
+    let written = from_dsl.or_else(|| Backend::take_generated(draft, disk));
+    let is_set_here = written.is_some();
+    let path = match written.or_else(|| Backend::of_module(draft)) {
+        Some(backend) if backend.kind == "local" => backend.local_path(),
+        Some(backend) if is_set_here => return backend.set_on(draft),
+        Some(_) => return,
+        None if !draft.problems.is_empty() || draft.section("generate").any(|(_, text)| text.problem().is_some()) => {
+            return;
+        }
+        None => "terraform.tfstate".into(),
+    };
+    let Some(path) = path.known_text() else {
+        return draft.lacks("the path of the local state", &path, &draft.span.clone());
+    };
+    // The build's directory starts with the region, if a plugin gives one.
+    let (cache, build) = (disk.root.join(CACHE_DIR), format!("{}/stacks/{}", instance.env, instance.stack));
+    let place = |base: &PathBuf| files::normalize(&base.join(&build).join(&path));
+    let mut places: Vec<PathBuf> =
+        files::list(&cache).iter().chain([&cache]).map(place).filter(|path| path.is_file()).collect();
+    places.dedup();
+    match Path::new(&path).is_absolute() {
+        true => Backend::local(disk.shown(&place(&cache))).set_on(draft),
+        false => adopt_local_state(draft, disk, places, &place(&cache)),
+    }
+}
+
+fn add_hooks(draft: &mut Draft, instance: &Instance, path: &Path) {
+    for (span, call) in calls_in(draft, instance, path, &["before", "after"]) {
+        let options = call.last().and_then(Term::known_fields).unwrap_or_default();
+        let commands: Vec<&str> = call[1..].iter().filter_map(Term::as_str).collect();
+        let keys: Vec<String> = commands.iter().filter_map(|command| hooks::key(call[0].as_str()?, command)).collect();
+        let Some(script) =
+            options.get("execute").filter(|_| keys.len() == commands.len() && files::name(path) == "terraform.rb")
+        else {
+            draft.problem(
+                &span,
+                format!("orch has hooks round `plan`, `apply` and `destroy`, and this one is for {}", listed(commands)),
+            );
+            continue;
+        };
+        let ending =
+            if options.get("exit_on_fail").and_then(Term::known_flag) == Some(false) { " || true" } else { "" };
+        let script = fold::text([hooks::ENTER_WORK_DIR.into(), script.clone(), ending.into()]);
+        keys.iter().for_each(|key| draft.append("hooks", key, script.clone()));
+    }
+}

@@ -1,0 +1,132 @@
+//! Modules that the Terrafile brings, which Terraspace builds beside the project's own.
+
+use std::path::Path;
+
+use super::helpers::Instance;
+use crate::files;
+use crate::import::draft::Draft;
+use crate::import::term::Fields;
+use crate::value::hcl::quote;
+
+/// An override file changes the `source` of a module call, and leaves the stack's code as it is.
+const OVERRIDES: &str = "terrafile_override.tf";
+
+pub fn redirect_modules(draft: &mut Draft, instance: &Instance, dir: &Path) {
+    let (disk, Some(module)) = (instance.project.disk, draft.module.clone()) else { return };
+    let own_modules = disk.root.join("app/modules");
+    let mut text = String::new();
+    for (label, source) in module.calls.iter().filter_map(|(label, call)| Some((label, call.local_source()?))) {
+        let target = files::normalize(&dir.join(source));
+        if target.is_dir() {
+            check_module(draft, instance, &target, 0);
+            continue;
+        }
+        let name = files::relative(&target, files::normalize(&dir.join("../../modules")).as_path());
+        let (name, below) =
+            name.split_once('/').map_or((&*name, String::new()), |(name, below)| (name, format!("/{below}")));
+        let local = [own_modules.join(name), disk.root.join("vendor/modules").join(name)]
+            .into_iter()
+            .find(|path| path.is_dir());
+        let lines = match (local, remote(draft, instance, name, &below)) {
+            (Some(path), remote) if remote.is_none() || !disk.is_ignored(&path) => {
+                format!("  source = {}\n", quote(&format!("{}{below}", files::relative(&path, dir))))
+            }
+            (_, Some(lines)) => lines,
+            _ => {
+                draft.problem(
+                    &draft.span.clone(),
+                    format!("the module `{name}` is not in app/modules, vendor/modules or the Terrafile"),
+                );
+                continue;
+            }
+        };
+        text += &format!("module {} {{\n{lines}}}\n", quote(label));
+    }
+    if !text.is_empty() {
+        draft.generate(OVERRIDES, text.into());
+    }
+}
+
+/// orch generates files only in the root module, so a module below it must work as it is.
+fn check_module(draft: &mut Draft, instance: &Instance, dir: &Path, depth: usize) {
+    let module = instance.project.disk.module(dir, Default::default());
+    for file in &module.files {
+        if let Some(at) = file.text.find("<%") {
+            draft.problem(
+                &crate::diagnostic::Span::new(file, at..at),
+                "ERB in a module is not translated; pass the value as a variable",
+            );
+        }
+    }
+    for source in module.calls.values().filter_map(|call| call.local_source()).filter(|_| depth < 8) {
+        match files::normalize(&dir.join(source)) {
+            child if child.is_dir() => check_module(draft, instance, &child, depth + 1),
+            _ => {
+                let span = module.files.iter().find_map(|file| {
+                    Some(crate::diagnostic::Span::new(file, file.text.find(source).map(|at| at..at)?))
+                });
+                draft.problem(
+                    &span.unwrap_or_else(|| draft.span.clone()),
+                    format!("{source} exists only in Terraspace's build; give the module's real source"),
+                );
+            }
+        }
+    }
+}
+
+/// The arguments of a module call that fetch what the Terrafile names, at the revision in its lock file.
+fn remote(draft: &mut Draft, instance: &Instance, name: &str, below: &str) -> Option<String> {
+    let root = &instance.project.disk.root;
+    let calls = super::stack::calls_in(
+        draft,
+        instance,
+        &root.join("Terrafile"),
+        &["mod", "stack", "org", "base_clone_url", "export_to"],
+    );
+    let setting = |key: &str| {
+        calls.iter().find(|(_, call)| call[0].as_str() == Some(key)).and_then(|(_, call)| call.get(1)?.known_text())
+    };
+    let (_, call) = calls.iter().find(|(_, call)| {
+        call[0].as_str() == Some("mod") && call.get(1).is_some_and(|first| first.as_str() == Some(name))
+    })?;
+    let options: Fields = call.last()?.known_fields()?;
+    let option = |key: &str| options.get(key)?.known_text();
+    let lock = instance
+        .project
+        .disk
+        .source(&root.join("Terrafile.lock"))
+        .ok()
+        .and_then(|file| crate::config::parse_yaml(&file).ok());
+    let locked = |key: &str| Some(lock.as_ref()?.get(name)?.get(key)?.as_text()?.to_owned());
+
+    let source = option("source")?;
+    let (source, written_ref) =
+        source.split_once("?ref=").map_or((&*source, None), |(source, revision)| (source, Some(revision.to_owned())));
+    let is_url = source.contains(':');
+    let folder = format!("{}{below}", option("subfolder").map(|folder| format!("/{folder}")).unwrap_or_default());
+    let folder =
+        if folder.is_empty() || source.rsplit("://").next()?.contains("//") { folder } else { format!("/{folder}") };
+    let line = |key: &str, value: &str| format!("  {key} = {}\n", quote(value));
+    if !is_url && source.split('/').count() == 3 && locked("url").zip(locked("sha")).is_none() {
+        return Some(
+            line("source", &format!("{source}{folder}"))
+                + &option("version")
+                    .map(|version| line("version", version.trim_start_matches('v')))
+                    .unwrap_or_default(),
+        );
+    }
+    let host = setting("base_clone_url").unwrap_or_else(|| "https://github.com/".into());
+    let url = match source.split('/').count() {
+        _ if is_url => source.trim_start_matches("git::").to_owned(),
+        1 => format!("{host}{}/{source}", setting("org")?),
+        2 => format!("{host}{source}"),
+        _ => locked("url")?,
+    };
+    let revision = locked("sha")
+        .or_else(|| ["sha", "ref", "tag", "branch", "version"].into_iter().find_map(option))
+        .or(written_ref);
+    Some(line(
+        "source",
+        &format!("git::{url}{folder}{}", revision.map(|revision| format!("?ref={revision}")).unwrap_or_default()),
+    ))
+}
