@@ -45,6 +45,8 @@ pub enum Supply {
     Undeclared(Doubt),
     /// There is no value, for this reason.
     Absent(String),
+    /// The same, of a stack that orch cannot apply.
+    AbsentOutside(String),
     /// Whether there is a value cannot be told.
     Unreadable(Error),
 }
@@ -57,6 +59,7 @@ pub struct Read {
     pub doubt: Doubt,
     /// Why there was no value.
     pub absence: Option<String>,
+    pub is_external: bool,
 }
 
 pub type Reads = BTreeMap<Reference, Read>;
@@ -98,7 +101,8 @@ impl World for Resolver<'_> {
             return Ok(Answer::UNKNOWN);
         };
         let may_mock = call.has_mock && self.use_mocks;
-        let mut read = Read { origin: Origin::State, changes: false, doubt: Doubt::default(), absence: None };
+        let mut read =
+            Read { origin: Origin::State, changes: false, doubt: Doubt::default(), absence: None, is_external: false };
         let mut answer = match supply {
             Supply::Unreadable(error) => return Err(error.clone()),
             Supply::Stored(output) => Answer::Value(output.clone()),
@@ -124,8 +128,9 @@ impl World for Resolver<'_> {
                     stack.command("output")
                 )));
             }
-            Supply::Absent(why) => {
-                read = Read { origin: Origin::Unknown, absence: Some(why.clone()), ..read };
+            Supply::Absent(why) | Supply::AbsentOutside(why) => {
+                let is_external = matches!(supply, Supply::AbsentOutside(_));
+                read = Read { origin: Origin::Unknown, absence: Some(why.clone()), is_external, ..read };
                 read.doubt.blind = true;
                 if may_mock { Answer::Mock } else { Answer::UNKNOWN }
             }
@@ -336,9 +341,12 @@ pub fn no_real_value(reference: &Reference, read: &Read) -> Error {
     let why = read.absence.as_deref().unwrap_or("its stack has not been applied");
     let stand_in = if read.origin == Origin::Mock { "; its mock is for plans alone" } else { "" };
     let message = format!("`{}` has no value: {why}{stand_in}", reference.seen_from(&reference.stack.env));
-    Kind::Mock
-        .error(message)
-        .remedy(format!("run `{}` first, or give the value with `--input`", reference.stack.command("up")))
+    let first = if read.is_external {
+        "check its `backend`".to_owned()
+    } else {
+        format!("run `{}` first", reference.stack.command("up"))
+    };
+    Kind::Mock.error(message).remedy(format!("{first}, or give the value with `--input`"))
 }
 
 /// Inputs made of real values alone.

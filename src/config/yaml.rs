@@ -18,12 +18,17 @@ const QUOTE_HINT: &str =
 const BYTES_PER_NODE: usize = 64;
 
 pub fn parse(file: &Rc<SourceFile>) -> Result<Node> {
-    parse_counting(file, &mut 0)
+    read(file, &mut 0, false)
 }
 
-/// `nodes` counts the values of all the files that share one limit.
-pub fn parse_counting(file: &Rc<SourceFile>, nodes: &mut usize) -> Result<Node> {
-    let mut reader = Reader { file, parser: Parser::new_from_str(&file.text), anchors: HashMap::new(), nodes };
+/// Reads one of the project's own files. `nodes` counts the values of them all.
+pub fn parse_settings(file: &Rc<SourceFile>, nodes: &mut usize) -> Result<Node> {
+    read(file, nodes, true)
+}
+
+fn read(file: &Rc<SourceFile>, nodes: &mut usize, is_settings: bool) -> Result<Node> {
+    let parser = Parser::new_from_str(&file.text);
+    let mut reader = Reader { file, parser, anchors: HashMap::new(), nodes, is_settings };
     let mut document = None;
     loop {
         match reader.next()? {
@@ -55,6 +60,7 @@ struct Reader<'a> {
     anchors: HashMap<usize, Anchor>,
     /// Counts an alias as all that it stands for.
     nodes: &'a mut usize,
+    is_settings: bool,
 }
 
 impl<'a> Reader<'a> {
@@ -75,6 +81,8 @@ impl<'a> Reader<'a> {
             limits::exceeded(&format!("nested deeper than {MAX_NESTING} levels")).at(&error.places[0])
         } else if is_conflicted {
             error.remedy("the file holds a merge conflict; resolve it")
+        } else if line.starts_with("```") {
+            error.remedy("remove the Markdown code fence")
         } else if line.trim_start_matches(' ').starts_with('\t') {
             error.remedy("indent with spaces, not tabs")
         } else if line.contains("${{") {
@@ -109,7 +117,12 @@ impl<'a> Reader<'a> {
                 self.grow(size, depth + height, &span)?;
                 return Ok((node, height));
             }
-            Event::Scalar { value, style: ScalarStyle::Plain { .. }, .. } if !is_string => (plain_scalar(&value), 0),
+            Event::Scalar { value, style: ScalarStyle::Plain { .. }, .. } if !is_string => {
+                if self.is_settings {
+                    check_pasted(&value, &span)?;
+                }
+                (plain_scalar(&value), 0)
+            }
             Event::Scalar { value, .. } => (Data::Text(value.as_ref().into()), 0),
             Event::SequenceStart { .. } => self.list(&mut span, depth)?,
             _ => self.map(&mut span, depth)?,
@@ -179,14 +192,24 @@ impl<'a> Reader<'a> {
     }
 }
 
+/// Web pages and chats swap in characters that look like syntax, but that YAML takes as text.
+fn check_pasted(text: &str, span: &Span) -> Result<()> {
+    if text.starts_with('\u{a0}') || text.ends_with('\u{a0}') || text.contains(":\u{a0}") || text.starts_with("-\u{a0}")
+    {
+        let error = span.error("YAML takes the no-break spaces here as text");
+        return Err(error.remedy("type plain spaces, or put the text in quotes if they are meant"));
+    }
+    if text.starts_with(['“', '‘']) && text.ends_with(['”', '’']) {
+        let error = span.error("YAML takes these curly quotes as text");
+        return Err(error.remedy("type straight quotes in their place, or round them if they are meant"));
+    }
+    Ok(())
+}
+
 fn key_text(key: &Node) -> Result<Rc<str>> {
     match &key.data {
         Data::Text(text) if text.contains("${{") && !text.contains("}}") => {
             Err(key.span.error("this expression is cut short").remedy(QUOTE_HINT))
-        }
-        // Pasted from a web page. YAML takes it as part of the key, which then lands in the wrong map.
-        Data::Text(_) if key.span.text().starts_with(char::is_whitespace) => {
-            Err(key.span.error("this line is indented with no-break spaces").remedy("indent with plain spaces"))
         }
         Data::Text(text) | Data::Number(text) => Ok(Rc::clone(text)),
         Data::Null | Data::Bool(_) => Ok(key.span.text().into()),

@@ -132,6 +132,9 @@ impl Session {
         if is_deployed && self.null_outputs.get(stack, self.find_nulls(stack, &state)).await?.contains(name) {
             return Ok(Supply::Stored(Output::Plain(Value::Null)));
         }
+        if site.unit.external {
+            return Ok(Supply::AbsentOutside(format!("the external stack `{label}` has no state")));
+        }
         Ok(Supply::Absent(if is_deployed {
             format!("`{label}` has not been applied since it gained that output")
         } else {

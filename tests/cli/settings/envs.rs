@@ -228,7 +228,7 @@ fn an_external_stack_is_read_and_never_planned() {
         ",
     )
     .file("legacy/main.tf", RELAY);
-    project.orch("all up --yes").exits(3).says("legacy.value");
+    project.orch("all up --yes").exits(3).says("legacy.value").never_says("orch up legacy");
     project.bare("legacy", "apply -auto-approve -var value=old").ok();
     let before = project.read("legacy/terraform.tfstate");
 

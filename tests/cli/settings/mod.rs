@@ -7,6 +7,7 @@ mod generate;
 mod hooks;
 mod layers;
 mod limits;
+mod manual;
 mod mistakes;
 mod passthrough;
 mod postgres;

@@ -15,19 +15,19 @@ fn module(release: &str) -> String {
 }
 
 /// A git repository beside the project.
-struct Repository<'a>(&'a Project);
+pub struct Repository<'a>(pub &'a Project);
 
 impl Repository<'_> {
     fn url(&self) -> String {
         format!("git::file://{}", self.0.outside("modules").display())
     }
 
-    fn git(&self, arguments: &str) -> String {
+    pub fn git(&self, arguments: &str) -> String {
         let command = self.0.program("git", &format!("-c user.name=t -c user.email=t@example.com {arguments}"));
         command.dir(self.0.outside("modules")).run().ok().stdout.trim().to_owned()
     }
 
-    fn commit(&self, path: &str, text: &str) -> String {
+    pub fn commit(&self, path: &str, text: &str) -> String {
         self.0.write(&format!("../modules/{path}"), text);
         self.git("init -q -b main");
         self.git("add -A");
