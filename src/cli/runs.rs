@@ -1,7 +1,5 @@
 //! The commands that take stacks through the graph.
 
-use std::path::{Path, PathBuf};
-
 use super::context::{Breadth, Context};
 use super::flags::{Conduct, Many, Passthrough};
 use super::selection::{self, Company};
@@ -62,14 +60,13 @@ impl Context {
         self.session(estate, targets, &conduct.guards, options)
     }
 
-    pub(super) fn end(&self, result: Result<Report>, files: &[PathBuf], changes_count: bool) -> u8 {
+    pub(super) fn end(&self, result: Result<Report>, changes_count: bool) -> u8 {
         let mut report = result.unwrap_or_else(Report::stopped_by);
         if report.stacks.is_empty() && report.error.is_none() {
             report.notes.push("No stack is selected.".into());
         }
-        let next = report.next_review.iter().map(|(dir, next)| self.write_reports("plan", next, &reports_in(dir)));
-        let written = next.chain([self.write_reports(&self.command, &report, files)]).collect::<Result<()>>();
-        report.error = report.error.take().or(written.err());
+        let unwritten = report.next_review.as_ref().and_then(|(dir, next)| self.write_review(dir, next).err());
+        report.error = report.error.take().or(unwritten);
         self.conclude(&report, changes_count)
     }
 
@@ -77,21 +74,21 @@ impl Context {
         let session =
             self.open(scope, Breadth::Chosen, Company::Upstreams, conduct, options(scope, conduct, "plan")?)?;
         let result = self.supervise(&session, session.plan(None))?;
-        Ok(self.end(result, &[], conduct.detailed_exitcode))
+        Ok(self.end(result, conduct.detailed_exitcode))
     }
 
     pub fn up(&self, scope: Scope, conduct: &Conduct, resume: bool, approved: bool) -> Result<u8> {
         let options = Options { resume, yes: approved, ..options(scope, conduct, "plan")? };
         let session = self.open(scope, Breadth::WithDependents, Company::Upstreams, conduct, options)?;
         let result = self.supervise(&session, session.up(None))?;
-        Ok(self.end(result, &[], false))
+        Ok(self.end(result, false))
     }
 
     pub fn down(&self, scope: Scope, conduct: &Conduct, approved: bool) -> Result<u8> {
         let options = Options { yes: approved, ..options(scope, conduct, "destroy")? };
         let session = self.open(scope, Breadth::WithDependents, Company::Dependents, conduct, options)?;
         let result = self.supervise(&session, session.down())?;
-        Ok(self.end(result, &[], false))
+        Ok(self.end(result, false))
     }
 
     pub fn drift(&self, many: &Many, part: Option<&Part>, conduct: &Conduct) -> Result<u8> {
@@ -100,7 +97,7 @@ impl Context {
         let targets = part.map(|part| part.of(&estate, &selected)).unwrap_or(selected);
         let session = self.session(estate, targets, &conduct.guards, options(scope, conduct, "plan")?)?;
         let result = self.supervise(&session, session.drift())?;
-        Ok(self.end(result, &[], true))
+        Ok(self.end(result, true))
     }
 
     /// A command that goes over the stacks and changes none.
@@ -169,8 +166,4 @@ impl Context {
         }
         Ok(self.exit_code(&Report::default(), false).max(code))
     }
-}
-
-pub(super) fn reports_in(dir: &Path) -> Vec<PathBuf> {
-    vec![dir.join("plan.md"), dir.join("plan.html")]
 }

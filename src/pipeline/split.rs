@@ -10,6 +10,9 @@ use crate::run::parts::Part;
 /// A plan, its merge, the approval, the verification and an apply.
 pub const FEWEST_JOBS: usize = 5;
 
+/// Keeps the arithmetic whole, so that every machine writes the same pipeline.
+const SCALE: usize = 1 << 16;
+
 /// Jobs that run side by side. The next stage starts when all have succeeded.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Stage {
@@ -44,15 +47,20 @@ impl Split {
     }
 
     fn of_sizes(sizes: &BTreeMap<usize, usize>, runners: usize, most_jobs: usize) -> Split {
-        let mut splits = (1..).map(|per_job| Split::with(sizes, runners, per_job));
-        splits.find(|split| split.jobs() <= most_jobs.max(FEWEST_JOBS)).expect("one job can take every stack")
+        let plenty = runners * runners * SCALE;
+        let scales = std::iter::successors(Some(plenty), |&scale| (scale > 0).then_some(scale * 31 / 32));
+        scales
+            .map(|scale| Split::with(sizes, runners, scale))
+            .find(|split| split.jobs() <= most_jobs.max(FEWEST_JOBS))
+            .expect("one job can take every stack")
     }
 
-    /// Waves in a row that each need only one job share it, which saves starting another.
-    fn with(sizes: &BTreeMap<usize, usize>, runners: usize, per_job: usize) -> Split {
+    /// The waves end soonest in sum if each one's jobs go with the square root of its size. Waves in a row that each
+    /// get only one job share it, which saves starting another.
+    fn with(sizes: &BTreeMap<usize, usize>, runners: usize, scale: usize) -> Split {
         let mut stages: Vec<Stage> = Vec::new();
         for (&wave, &stacks) in sizes {
-            let width = stacks.div_ceil(per_job).min(runners);
+            let width = (stacks * scale / SCALE).isqrt().clamp(1, stacks.min(runners));
             match stages.last_mut() {
                 Some(last) if last.width == 1 && width == 1 => {
                     (last.waves, last.stacks) = (*last.waves.start()..=wave, last.stacks + stacks);

@@ -182,10 +182,10 @@ impl<'a> Job<'a> {
         }
         parts.insert("the provider lock file".into(), digest::of_parts(files::read_if_present(&unit.lock_file)?));
         parts.insert("the engine".into(), self.site.engine.binary.title());
-        parts.insert(
-            "`args`".into(),
-            unit.settings.get("args").map(|args| args.to_literal().to_json()).unwrap_or_default(),
-        );
+        for key in ["args", "hooks"] {
+            let written = unit.settings.get(key).map(|node| node.to_literal().to_json());
+            parts.insert(format!("`{key}`"), digest::of_parts(written));
+        }
         let lasting = self.code.tree.root.variables.iter().filter(|(_, variable)| !variable.ephemeral);
         for name in lasting.map(|(name, _)| format!("TF_VAR_{name}")) {
             parts.extend(self.environment().get(&name).map(|value| (name, digest::of_parts([value]))));

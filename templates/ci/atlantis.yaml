@@ -1,6 +1,4 @@
 version: 3
-parallel_plan: true
-parallel_apply: true
 abort_on_execution_order_fail: true
 
 projects:

@@ -92,7 +92,7 @@ impl Context {
                 let is_moot = report.stacks.iter().all(|found| found.status == Status::Unchanged && !found.provisional);
                 report.notes.extend(is_moot.then(|| NO_CHANGES.to_owned()));
             }
-            return Ok(self.end(result, &[], false));
+            return Ok(self.end(result, false));
         }
         let review = Review::open(&dir, task)?;
         if files::read_text(&plan_file).cannot("read", &plan_file)? != review.id() {
@@ -105,7 +105,7 @@ impl Context {
         if result.as_ref().is_ok_and(|report| report.succeeded()) {
             files::remove(&plan_file)?;
         }
-        Ok(self.end(result, &[], false))
+        Ok(self.end(result, false))
     }
 
     fn atlantis_project(&self, name: &str) -> Result<(Estate, usize)> {

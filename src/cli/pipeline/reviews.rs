@@ -1,15 +1,17 @@
 //! `all plan --out` and `all up --plan`, whole or in parts.
 
+use std::fs::File;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
 
 use crate::cli::context::{Breadth, Context};
 use crate::cli::flags::{Conduct, Many};
-use crate::cli::runs::{Scope, options, reports_in};
+use crate::cli::runs::{Scope, options};
 use crate::cli::selection::Company;
 use crate::config::Estate;
-use crate::diagnostic::Result;
+use crate::diagnostic::{IoContext, Result};
 use crate::engine::arguments;
 use crate::outcome::Report;
 use crate::run::parts::Part;
@@ -55,12 +57,19 @@ impl Context {
             None if saving.merge => self.supervise(&session, session.merge_parts(dir))?,
             None => self.supervise(&session, session.plan(Some(dir)))?,
         };
-        let mut files = Vec::new();
         if let Some(report) = result.as_mut().ok().filter(|_| saving.part.is_none()) {
-            files.extend(reports_in(dir));
-            note_saved(dir, &session, report)?;
+            let written = self.write_review(dir, report).and_then(|()| tell_workflow(report));
+            report.error = report.error.take().or(written.err());
+            if report.succeeded() && self.printer.service.is_none() {
+                report.notes.push(how_to_apply(dir, &session)?);
+            }
         }
-        Ok(self.end(result, &files, conduct.detailed_exitcode))
+        Ok(self.end(result, conduct.detailed_exitcode))
+    }
+
+    /// Adds the reports that are fit to share.
+    pub fn write_review(&self, dir: &Path, report: &Report) -> Result<()> {
+        self.write_reports("plan", report, &[dir.join("plan.md"), dir.join("plan.html")])
     }
 
     pub fn up_as_reviewed(&self, dir: &Path, flags: &Applying, conduct: &Conduct) -> Result<u8> {
@@ -68,7 +77,7 @@ impl Context {
         let review = Review::open(dir, task)?;
         let session = self.session_of_review(&review, self.estate(Breadth::WithDependents)?, conduct)?;
         let result = self.supervise(&session, session.up(Some(&review)))?;
-        Ok(if flags.verify { self.conclude(&result?, false) } else { self.end(result, &[], false) })
+        Ok(if flags.verify { self.conclude(&result?, false) } else { self.end(result, false) })
     }
 
     pub(super) fn session_of_review(&self, review: &Review, estate: Estate, conduct: &Conduct) -> Result<Session> {
@@ -81,12 +90,16 @@ impl Context {
     }
 }
 
-fn note_saved(dir: &Path, session: &Session, report: &mut Report) -> Result<()> {
-    let (dir, envs) = (dir.display(), session.estate.envs.join(","));
+fn how_to_apply(dir: &Path, session: &Session) -> Result<String> {
+    let (dir, envs) = (dir.to_string_lossy(), session.estate.envs.join(","));
     let how = if Vault::from_environment()?.has_key() { "encrypted" } else { "which holds secrets" };
-    let saved = format!(
-        "Saved in {dir}, {how}. Review {dir}/plan.md or plan.html, then run `orch all up --plan {dir} -e {envs}`."
-    );
-    report.notes.extend(report.succeeded().then_some(saved));
-    Ok(())
+    let command = format!("orch all up --plan {} -e {envs}", shlex::try_quote(&dir).unwrap_or_default());
+    Ok(format!("Saved in {dir}, {how}. Review {dir}/plan.md or plan.html, then run `{command}`."))
+}
+
+/// Gives a GitHub step the output `changes`, so that nobody is asked to approve nothing.
+fn tell_workflow(report: &Report) -> Result<()> {
+    let Some(path) = std::env::var_os("GITHUB_OUTPUT").filter(|path| !path.is_empty()) else { return Ok(()) };
+    let file = File::options().append(true).create(true).open(&path);
+    file.and_then(|mut file| writeln!(file, "changes={}", report.has_pending_changes())).cannot("write", path.as_ref())
 }

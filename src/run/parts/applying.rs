@@ -17,7 +17,11 @@ impl Session {
         if task.part.is_some() || task.refuses_local_state {
             self.refuse_local_state(&stacks).await?;
         }
-        let Some(part) = task.part.as_ref().filter(|_| !task.verifies) else { return Ok(stacks) };
+        if task.verifies {
+            // What passed before counts for nothing if it fails now.
+            return review.progress.note_verified([].into_iter()).map(|()| stacks);
+        }
+        let Some(part) = &task.part else { return Ok(stacks) };
         let (first, all) = (part.first_wave()?, || self.targets.iter().copied());
 
         let unverified: Vec<usize> =

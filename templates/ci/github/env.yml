@@ -39,6 +39,7 @@ env:
   # Empty, except in a pull request.
   ORCH_BASE: ${{ github.event.pull_request.base.sha }}
 
+# Steps `exec` orch, since a cancellation is signalled only to a step's first process.
 defaults:
   run:
     shell: bash
@@ -76,7 +77,7 @@ jobs:
 {% endif %}
       - name: Plan
         run: >-
-          orch all plan ${ORCH_BASE:+"--changed=$ORCH_BASE"} --locked --lock-timeout 10m
+          exec orch all plan ${ORCH_BASE:+"--changed=$ORCH_BASE"} --locked --lock-timeout 10m --keep-going
           --out .orch/plan --part "{{ stage.waves }}:$PART/{{ stage.width }}"
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
@@ -116,11 +117,9 @@ jobs:
 {% endif %}
       - name: {{ "Merge" if distribute else "Plan" }}
         id: plan
-        run: |
-          code=0
-          orch all plan ${ORCH_BASE:+"--changed=$ORCH_BASE"} --locked --lock-timeout 10m \
-            --out .orch/plan{{ " --merge" if distribute }} --detailed-exitcode || code=$?
-          if [ "$code" = 2 ]; then echo changes=true >>"$GITHUB_OUTPUT"; else exit "$code"; fi
+        run: >-
+          exec orch all plan ${ORCH_BASE:+"--changed=$ORCH_BASE"} --locked --lock-timeout 10m --keep-going
+          --out .orch/plan{{ " --merge" if distribute }}
       - name: Bring the comment up to date
         if: ${{ !cancelled() && github.event_name == 'pull_request' }}
         env:
@@ -163,7 +162,7 @@ jobs:
 {{ prepare_to_plan }}
 {{ fetch_plan }}
       - name: Check that the plan still holds
-        run: orch all up --plan .orch/plan --locked --lock-timeout 10m --verify --part "$PART/{{ env.width }}"
+        run: exec orch all up --plan .orch/plan --locked --lock-timeout 10m --verify --part "$PART/{{ env.width }}"
       - uses: actions/upload-artifact@v4
         with:
           name: orch.{{ env.id }}.progress.verified.${{ matrix.part }}
@@ -203,7 +202,11 @@ jobs:
         timeout-minutes: 330
         run: >-
           exec orch ci shield -- all up --plan .orch/plan --locked --lock-timeout 10m
-          {{ '--part "' ~ stage.waves ~ ':$PART/' ~ stage.width ~ '"' if distribute else "--remote-state" }}
+{% if distribute %}
+          --part "{{ stage.waves }}:$PART/{{ stage.width }}"
+{% else %}
+          --remote-state
+{% endif %}
       - name: Wait for the engines, and rescue state that they could not save
         if: always()
         run: orch ci finish --rescue .orch/rescued
@@ -251,4 +254,4 @@ jobs:
 {% endif %}
     steps:
 {{ prepare_to_plan }}
-      - run: orch all drift --lock-timeout 10m{{ ' --part "$PART/' ~ env.width ~ '"' if distribute }}
+      - run: exec orch all drift --lock-timeout 10m{{ ' --part "$PART/' ~ env.width ~ '"' if distribute }}

@@ -76,7 +76,7 @@ apply-{{ stage.waves }}:
   parallel: {{ stage.width }}
 {% endif %}
   # A protected environment would ask again for each job, so only `approve` names that one.
-  environment: {{ env.environment_of_parts }}
+  environment: {name: {{ env.environment_of_parts }}, action: access}
   variables:
     ORCH_WAVES: "{{ stage.waves }}"
     ORCH_ROLE: $ORCH_{{ env.variable }}_APPLY_ROLE

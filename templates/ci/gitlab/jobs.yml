@@ -28,9 +28,20 @@ include:
     - !reference [.orch, script]
     - code=0
     - >-
-      orch all plan ${base:+"--changed=$base"} --locked --lock-timeout 10m --out .orch/plan{{ " --merge" if distribute }}
-      --report .orch/reports/plan.xml --report .orch/reports/plan.json || code=$?
+      orch all plan ${base:+"--changed=$base"} --locked --lock-timeout 10m --keep-going
+      --out .orch/plan{{ " --merge" if distribute }} --report .orch/reports/plan.xml --report .orch/reports/plan.json || code=$?
     - if [ -n "$base" ]; then orch ci comment .orch/plan/plan.md; fi
+    - |
+      # Resource groups have no order, so a release that comes late could undo a newer one.
+      if [ -z "$base" ]; then
+        tip=$(git ls-remote origin "refs/heads/$CI_COMMIT_BRANCH" | cut -f 1) || tip=
+        if [ -z "$tip" ]; then
+          echo "warning: cannot tell whether the branch has moved on"
+        elif [ "$tip" != "$CI_COMMIT_SHA" ]; then
+          echo "The branch has moved on to $tip, whose pipeline releases this commit too."
+          exit 3
+        fi
+      fi
     - exit "$code"
   artifacts:
     when: always
@@ -48,7 +59,9 @@ include:
     ORCH_CACHE_POLICY: pull-push
   script:
     - !reference [.orch, script]
-    - orch all plan ${base:+"--changed=$base"} --locked --lock-timeout 10m --out .orch/plan --part "$ORCH_WAVES:$part"
+    - >-
+      orch all plan ${base:+"--changed=$base"} --locked --lock-timeout 10m --keep-going
+      --out .orch/plan --part "$ORCH_WAVES:$part"
   artifacts:
     when: always
     expire_in: 7 days

@@ -90,6 +90,15 @@ fn a_plain_pipeline_reviews_waits_for_approval_applies_and_finds_drift() {
     pipeline(&project, &merge_request(&forge, base.trim()), &[]).ok().says("The pipeline is up to date");
     assert!(forge.bodies()[0].contains("b2"), "{:?}", forge.bodies());
 
+    let (git, remote) = (|args: &str| project.program("git", args).run().ok(), project.outside("remote.git"));
+    git(&format!("clone -q --bare . {}", remote.display()));
+    git(&format!("remote add origin {}", remote.display()));
+    git("reset -q --hard HEAD~1");
+    pipeline(&project, &[], &["--manual", "apply-dev"])
+        .exits(1)
+        .says("The branch has moved on")
+        .never_says("apply-dev ");
+
     let unkeyed = project.env("ORCH_PLAN_KEY", "");
     pipeline(&unkeyed, &[], &[]).exits(1).says("ORCH_PLAN_KEY is empty");
 }

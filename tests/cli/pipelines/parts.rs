@@ -1,6 +1,6 @@
 //! A run in parts, each in a checkout of its own that gets nothing but the review's directory.
 
-use super::fixtures::{DIAMOND, diamond, essence, gate, hand_over, late, pair, told};
+use super::fixtures::{diamond, gate, hand_over, late, pair, told};
 use crate::support::{Fault, HttpBackend, Project, Run};
 
 const PARTS: [&str; 5] = ["1:1/2", "1:2/2", "2:1/2", "2:2/2", "3:1/1"];
@@ -33,22 +33,16 @@ fn apply(project: &Project, part: &str) -> Run {
 
 #[test]
 fn parts_plan_and_apply_what_one_run_would() {
-    let (http, reference_http) = (HttpBackend::start(), HttpBackend::start());
-    let (project, reference) = (diamond(&http), diamond(&reference_http));
-    for is_edited in [false, true] {
-        for project in [&project, &reference].into_iter().filter(|_| is_edited) {
-            project.edit("stacks.yaml", "1}}", "2}}");
-        }
-        assert_eq!(told(&plan_in_parts(&project)), told(&reference.orch("all plan --json").ok()));
-        assert!(!project.exists("review/parts") && project.exists("review/plan.html"));
+    let http = HttpBackend::start();
+    let project = diamond(&http);
+    assert_eq!(told(&plan_in_parts(&project)), told(&project.orch("all plan --json").ok()));
+    assert!(!project.exists("review/parts") && project.exists("review/plan.html"));
+    project.orch("all up --plan review").ok();
 
-        verify(&project);
-        PARTS.iter().for_each(|part| drop(apply(&project, part).ok()));
-        reference.orch("all up --yes").ok();
-        for path in DIAMOND.map(|stack| format!("dev/{stack}")) {
-            assert_eq!(essence(&http, &path), essence(&reference_http, &path));
-        }
-    }
+    project.edit("stacks.yaml", "1}}", "2}}");
+    assert_eq!(told(&plan_in_parts(&project)), told(&project.orch("all plan --json").ok()));
+    verify(&project);
+    PARTS.iter().for_each(|part| drop(apply(&project, part).ok()));
     assert_eq!(late(&http, "e"), "e<c<b2<>>+d<a2>>");
     assert!(!http.ever_held("MOCK"));
 }

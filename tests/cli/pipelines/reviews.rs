@@ -238,3 +238,13 @@ fn at_a_terminal_a_plan_that_holds_is_asked_for_once() {
     assert_eq!(spy.calls_to("plan").iter().filter(|call| call.is_in("a")).count(), 1);
     assert_eq!(project.output("b", "late"), "b<a1<>>");
 }
+
+#[test]
+fn a_github_step_learns_whether_there_is_anything_to_approve() {
+    let project = pair("known").env("GITHUB_OUTPUT", "outputs");
+    project.orch("all plan a --out review").ok();
+    assert!(!project.read("review/plan.md").contains("Saved in"));
+    project.orch("all up --plan review").ok();
+    project.orch("all plan a --out review").ok();
+    assert_eq!(project.read("outputs"), "changes=true\nchanges=false\n");
+}

@@ -39,6 +39,7 @@ fn whatever_differs_is_named_before_anything_is_applied() {
         ("stacks.yaml", "a.late", "a.known", "its inputs have changed"),
         ("stacks.yaml", "x = 1", "x = 2", "`extra.tf`"),
         ("stacks.yaml", "north", "south", "REGION"),
+        ("stacks.yaml", "    var_files", "    hooks: {before_up: [date]}\n    var_files", "`hooks`"),
         ("stacks.yaml", "${{ stack }}", "${{ stack }}-2", "its state address has changed"),
         ("stacks.yaml", "  b:\n", "  c:\n    source: stacks/b\n", "`b@dev` is no longer in the project"),
     ] {
