@@ -8,6 +8,7 @@ use ureq::tls::{RootCerts, TlsConfig};
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Its calls block.
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but the alternative is a far larger C build")]
 pub fn agent() -> ureq::Agent {
     let tls = TlsConfig::builder()
         .root_certs(RootCerts::PlatformVerifier)

@@ -23,8 +23,6 @@ pub struct Printer {
     pub is_json: bool,
     pub service: Option<Service>,
     folds: Cell<usize>,
-    /// Whether the last line was empty, so that another gap is not needed.
-    has_gap: Cell<bool>,
     is_closed: Cell<bool>,
 }
 
@@ -48,7 +46,7 @@ impl Printer {
             is_json,
             service: Service::detect(),
             folds: Cell::new(0),
-            has_gap: Cell::new(false),
+
             is_closed: Cell::new(false),
         }
     }
@@ -84,12 +82,11 @@ impl Printer {
             return Passage(Stream::Results, service.folded(self.folds.replace(self.folds.get() + 1), heading, body));
         }
         let rule = self.style(Stream::Results).bold().apply_to(format!("{:─<72}", format!("── {heading} ")));
-        Passage(Stream::Results, format!("\n{rule}\n{body}\n\n"))
+        Passage(Stream::Results, format!("\n{rule}\n{body}\n"))
     }
 
     pub fn show(&self, Passage(stream, text): &Passage) {
-        let had_gap = self.has_gap.replace(text.ends_with("\n\n"));
-        self.write(self.is_stderr(*stream), text.strip_prefix('\n').filter(|_| had_gap).unwrap_or(text));
+        self.write(self.is_stderr(*stream), text);
     }
 
     /// Prints to stderr exactly this.

@@ -1,1 +1,14 @@
-//! Reports, CI output, new projects and installing.
+//! What people and programs read, and how they start out.
+
+mod browser;
+mod ci;
+mod editing;
+mod engines;
+mod fixtures;
+mod graph;
+mod json;
+mod markdown;
+mod packaging;
+mod page;
+mod scaffold;
+mod terminal;
