@@ -65,7 +65,7 @@ pub fn is_left_out(path: &Path) -> bool {
         "stacks.lock",
     ];
     let name = files::name(path);
-    NAMES.contains(&name) || name.ends_with(".tfstate") || name.contains(".tfstate.")
+    NAMES.contains(&name) || name.ends_with(".tfstate") || name.ends_with(".tfplan") || name.contains(".tfstate.")
 }
 
 impl Code {
@@ -87,8 +87,10 @@ impl Code {
             path.exists() && !path.ancestors().take_while(|dir| *dir != self.root).take(3).any(is_left_out)
         }) {
             let walk = walkdir::WalkDir::new(start).follow_links(true).into_iter();
-            let is_review =
-                |entry: &walkdir::DirEntry| entry.file_type().is_dir() && entry.path().join("review.json").exists();
+            let is_review = |entry: &walkdir::DirEntry| {
+                entry.file_type().is_dir()
+                    && ["review.json", "review.json.age"].iter().any(|index| entry.path().join(index).exists())
+            };
             for entry in
                 walk.filter_entry(|entry| entry.depth() == 0 || !is_left_out(entry.path()) && !is_review(entry))
             {

@@ -1,6 +1,6 @@
 //! With `ORCH_PLAN_KEY`, a saved plan can lie where anyone may download it.
 
-use super::fixtures::new_key;
+use super::fixtures::{new_key, pair};
 use crate::support::{HttpBackend, Project};
 
 const CANARY: &str = "canary-7f3a9c";
@@ -71,4 +71,11 @@ fn a_secret_stays_masked_in_jobs_that_never_saw_it_made() {
         assert!(project.files_containing("review", CANARY).is_empty());
     }
     assert!(project.read("review/plan.html").contains("(sensitive)"));
+}
+
+#[test]
+fn a_saved_plan_inside_a_module_is_not_taken_for_its_code() {
+    let project = pair("known").env("ORCH_PLAN_KEY", new_key());
+    project.orch("all plan a --out node/review").ok();
+    project.orch("all up --plan node/review --verify").ok();
 }
