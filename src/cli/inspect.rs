@@ -6,7 +6,7 @@ use super::context::{Breadth, Context};
 use super::flags::{GraphFormat, Many};
 use super::selection::{self, Company};
 use crate::config::Estate;
-use crate::diagnostic::{Error, Result, counted};
+use crate::diagnostic::{Error, MAX_ERRORS, Result, counted};
 use crate::outcome::Report;
 use crate::report::{Drawing, json, svg};
 
@@ -23,6 +23,7 @@ impl Context {
         let mut errors = Vec::from_iter(estate.check_addresses().err());
         for unit in estate.chosen().into_iter().map(|stack| &estate.units[stack]).filter(|unit| !unit.external) {
             errors.extend(crate::run::check_arguments(unit).err());
+            errors.extend(unit.present_var_files().err().filter(|_| !unit.is_partial()));
             if let Some(tree) = &unit.tree {
                 errors.extend(unit.check_required_inputs(&tree.root, &overrides).err());
                 for why in tree.modules().filter_map(|module| module.unreadable.as_ref()) {
@@ -34,10 +35,10 @@ impl Context {
                 }
             }
         }
-        errors.truncate(40);
         Error::gather(errors)?;
         if self.common.env.is_empty() {
             self.warn_of_unused_inputs(&estate);
+            estate.suspicions().iter().for_each(|text| self.warn(text));
         }
         let names: BTreeSet<&str> = estate.units.iter().map(|unit| &*unit.id.name).collect();
         let envs = if self.common.env.is_empty() { project.declared_envs().len() } else { envs.len() };
@@ -62,7 +63,7 @@ impl Context {
             .flat_map(|tree| tree.root.variables.keys())
             .map(String::as_str)
             .collect();
-        for (name, span) in offered.into_iter().filter(|(name, _)| !taken.contains(name)) {
+        for (name, span) in offered.into_iter().filter(|(name, _)| !taken.contains(name)).take(MAX_ERRORS) {
             let hint = crate::diagnostic::nearest(name, declared.iter().copied())
                 .map(|near| format!("; did you mean `{near}`?"))
                 .unwrap_or_default();

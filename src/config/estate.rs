@@ -262,7 +262,13 @@ impl Estate {
             let own = module.and_then(|module| module.backend.as_ref()).map(|own| &own.span);
             let setting =
                 unit.settings.entries_of("backend").next().map(|(_, entry)| &entry.key).or(own).unwrap_or(&span);
-            return Err(shared_state_error(&first, &unit.id, &backend.address()).at(setting).at(&unit.span));
+            let error = shared_state_error(&first, &unit.id, &backend.address()).at(setting).at(&unit.span);
+            let differs_by_case = first.to_string().to_lowercase() == unit.id.to_string().to_lowercase();
+            return Err(if differs_by_case {
+                error.remedy("some file systems ignore case; rename one of them")
+            } else {
+                error
+            });
         }
         Ok(())
     }

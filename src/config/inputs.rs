@@ -66,7 +66,9 @@ impl Unit {
         if self.is_partial() || self.settings.get("inputs_from").is_some() {
             return Ok(());
         }
-        self.check_input_types(module, overrides)?;
+        if !self.has_loose_inputs {
+            self.check_input_types(module, overrides)?;
+        }
         let var_files = self.present_var_files()?;
         let is_in = |key: &str, name: &str| self.settings.get(key).is_some_and(|map| map.entry(name).is_some());
         let is_given = |name: &str| {

@@ -1,8 +1,9 @@
 //! Mistakes in settings that have the right shape, and so get past the table of keys.
 
-use super::backend;
 use super::node::{Entry, Node};
-use crate::diagnostic::Result;
+use super::unit::find_on_path;
+use super::{backend, suspicions};
+use crate::diagnostic::{Result, nearest};
 use crate::value::{Value, hcl};
 
 pub fn check_generated_name(name: &str, entry: &Entry) -> Result<()> {
@@ -28,11 +29,34 @@ pub fn check_backend(backend: &Node) -> Result<()> {
     if backend::known_types().all(|known| known != kind) {
         return Err(entry.key.error(format!("unknown backend type `{kind}`")).suggest(kind, backend::known_types()));
     }
+    let mut lookalikes = Vec::new();
+    suspicions::lookalikes(&entry.node, &mut lookalikes);
+    if let Some(span) = lookalikes.first() {
+        let error = span.error("this would be part of the state's address as it stands");
+        return Err(error.remedy("an expression is written `${{ ... }}`"));
+    }
     match entry.node.entries().find(|(name, _)| !hcl::is_identifier(name)) {
         Some((name, setting)) => {
             Err(setting.key.error(format!("`{name}` cannot name a backend's setting")).remedy("write `name: value`"))
         }
         None => Ok(()),
+    }
+}
+
+/// Any program may be the engine, and may be missing here, but not one that is nearly named like the two.
+pub fn check_engine(engine: &str, setting: &Node) -> Result<()> {
+    const USUAL: [&str; 2] = ["tofu", "terraform"];
+    if USUAL.contains(&engine) || engine.contains(['/', '@']) {
+        return Ok(());
+    }
+    let (name, version) =
+        engine.split_once(' ').map_or((engine, String::new()), |(name, rest)| (name, format!("@{rest}")));
+    match nearest(&name.to_lowercase().replace("opentofu", "tofu"), USUAL.into_iter()) {
+        Some(near) if find_on_path(engine).is_none() => Err(setting
+            .span
+            .error(format!("there is no engine `{engine}`"))
+            .remedy(format!("did you mean `{near}{version}`?"))),
+        _ => Ok(()),
     }
 }
 

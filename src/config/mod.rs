@@ -18,6 +18,7 @@ mod release;
 mod settings;
 mod shape;
 mod source;
+mod suspicions;
 mod unit;
 mod yaml;
 

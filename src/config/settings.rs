@@ -60,7 +60,7 @@ impl World for Loading {
 fn too_early(function: &str) -> Error {
     let error =
         Kind::Config.error(format!("`{function}()` cannot be used in a setting that is needed before anything runs"));
-    error.remedy("it works in `inputs`, `generate`, `backend`, `workspace`, `environment`, `auth`, `hooks` and `args`")
+    error.remedy("it works in `inputs`, `inputs_from`, `generate`, `backend`, `workspace`, `environment`, `auth`, `hooks` and `args`")
 }
 
 /// Reads the settings of one stack as typed values.
@@ -103,6 +103,13 @@ impl Settings<'_> {
     pub fn duration(&self, key: &str) -> Result<Option<Duration>> {
         let (Some(text), Some(node)) = (self.text(key)?, self.node.get(key)) else { return Ok(None) };
         parse_duration(&text)
+            .and_then(|time| {
+                if time.is_zero() && key == "timeout" {
+                    Err("a `timeout` of zero would stop every command".into())
+                } else {
+                    Ok(time)
+                }
+            })
             .map(Some)
             .map_err(|why| node.span.error(why).remedy("write a time such as `90s`, `30m` or `2h`"))
     }

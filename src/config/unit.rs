@@ -180,6 +180,13 @@ impl Unit {
         let engine = settings.text("engine")?.unwrap_or_else(|| (*DEFAULT_ENGINE).to_owned());
         if let Some(setting) = instance.merged.get("engine") {
             super::Release::of(&engine).map_err(|error| error.at(&setting.span))?;
+            mistakes::check_engine(&engine, setting)?;
+        }
+        if let Some(setting) = instance.merged.get("lock_file").filter(|_| lock_file.is_dir()) {
+            return Err(setting
+                .span
+                .error("this is a directory")
+                .remedy("name a file, such as `locks/${{ env }}.hcl`"));
         }
         Ok(Unit {
             id: instance.scope.id.clone(),

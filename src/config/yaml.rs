@@ -127,6 +127,9 @@ impl<'a> Reader<'a> {
             Event::SequenceStart { .. } => self.list(&mut span, depth)?,
             _ => self.map(&mut span, depth)?,
         };
+        if tag == Some(Tag::Unset) && !matches!(data, Data::Null) {
+            return Err(span.error("`!unset` takes no value").remedy("remove the value, or write `!replace`"));
+        }
         let node = Node { span, tag, data };
         if let Some(anchor) = anchor {
             self.anchors.insert(anchor, Anchor { node: node.clone(), size: *self.nodes - before, height });

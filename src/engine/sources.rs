@@ -195,9 +195,12 @@ impl Engine {
             (None, got) => {
                 let error = Kind::Source.error(format!("cannot download {package}"));
                 let detail = got.err().and_then(|error| error.detail.clone()).unwrap_or_default();
-                Err(error
-                    .detail(detail)
-                    .remedy("check `source`, and that git or the engine can reach it with your credentials"))
+                let gone = pinned
+                    .map(|pinned| format!("; if {pinned} is gone, run `orch lock --upgrade`"))
+                    .unwrap_or_default();
+                let remedy =
+                    format!("check `source`, and that git or the engine can reach it with your credentials{gone}");
+                Err(error.detail(detail).remedy(remedy))
             }
         }
     }

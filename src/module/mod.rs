@@ -34,6 +34,8 @@ pub struct Module {
     pub variables: BTreeMap<String, Variable>,
     pub outputs: BTreeMap<String, DeclaredOutput>,
     pub calls: BTreeMap<String, Call>,
+    /// Each as `TYPE.NAME`.
+    pub resources: Vec<String>,
     /// By local name.
     pub providers: BTreeMap<String, Provider>,
     pub backend: Option<OwnBackend>,
@@ -203,6 +205,7 @@ impl Module {
                 provider.aliased |= block.attribute("alias").is_some();
             }
             "resource" | "data" | "ephemeral" => {
+                self.resources.extend((block.kind == "resource").then(|| block.labels.join(".")));
                 let named = block.keyword("provider").unwrap_or_else(|| name.split('_').take(1).collect());
                 self.providers.entry(named.split('.').take(1).collect()).or_default();
             }

@@ -38,7 +38,10 @@ fn excerpt(span: &Span) -> (String, std::ops::Range<usize>) {
     let end = span.range.end.clamp(at, (start + line.len()).max(at));
     let within = |offset: usize| shown.floor_char_boundary((offset - start).min(shown.len()));
     let range = within(at)..within(end);
-    (shown, range)
+    let masked = secret::mask(&shown);
+    let moved = |offset: usize| masked.floor_char_boundary(secret::mask(&shown[..offset]).len());
+    let range = moved(range.start).min(moved(range.end))..moved(range.end);
+    (masked, range)
 }
 
 /// An error, and the stacks that it stopped, if it was theirs.

@@ -178,6 +178,20 @@ impl Session {
         }
     }
 
+    /// The strongest entry of `inputs_from` that has the input.
+    async fn offer_of(&self, pass: &Pass, unit: &Unit, name: &str) -> Option<Setter> {
+        for node in unit.settings.items_of("inputs_from").iter().rev() {
+            let (offer, _) =
+                self.evaluate(pass, unit, Mocks::Withheld, |evaluator| evaluator.value(node)).await.ok()?;
+            if offer.get(name).is_some() || offer.is_unknown() {
+                let written = node.as_text().map_or_else(|| worded(Ok(without_credentials("", node))), str::to_owned);
+                let (file, line) = (Some(node.span.file.name.clone()), Some(node.span.line()));
+                return Some(Setter { file, line, ..setter("inputs_from", written) });
+            }
+        }
+        None
+    }
+
     async fn explain_input(&self, pass: &Pass, stack: usize, module: &Module, name: &str) -> Explanation {
         let (unit, overrides, variable) = (self.unit(stack), self.overrides_for(stack), &module.variables[name]);
         let evaluating = self.evaluate(pass, unit, Mocks::Withheld, |evaluator| {
@@ -189,6 +203,12 @@ impl Session {
         let mut setters: Vec<Setter> =
             overrides.0.get(name).map(|text| setter("--input", text.clone())).into_iter().collect();
         setters.extend(layers_setting(unit, Some("inputs"), name, matches!(value, Some(Ok(Value::Map(_))))));
+
+        // An offer is evaluated only where it is needed, as in a run.
+        if setters.is_empty() {
+            setters.extend(self.offer_of(pass, unit, name).await);
+        }
+        let (flags, inputs) = (usize::from(overrides.0.contains_key(name)), setters.len());
 
         let var_files = unit.var_files.iter().map(|file| ("var_files", &file.path));
         for (layer, path) in module.auto_var_files.iter().map(|path| ("the module", path)).chain(var_files).rev() {
@@ -218,6 +238,9 @@ impl Session {
         } else if let Ok(text) = std::env::var(&from_environment) {
             setters.push(setter(&from_environment, text.clone()));
             value = value.or(Some(Ok(text.into())));
+        }
+        if unit.has_loose_inputs {
+            setters[flags..].rotate_left(inputs - flags);
         }
         if let Some(default) = &variable.default {
             let place = Setter {

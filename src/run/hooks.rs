@@ -160,7 +160,7 @@ impl Job<'_> {
                 Some(invocation) if invocation.argv.is_empty() => {}
                 Some(invocation) => self.run_hook(hook, invocation, facts).await.map_err(|error| match error.kind {
                     Kind::Interrupted => error,
-                    _ => error.at(&node.span),
+                    _ => error.or_at(&node.span),
                 })?,
                 None => self
                     .site
@@ -216,7 +216,7 @@ impl Job<'_> {
             urgent: false,
             pid_file: None,
         };
-        let finished = engine.host.processes.run(job, None).await?;
+        let finished = engine.host.processes.run(job, None).await.map_err(super::values::advise_on_program)?;
         finished
             .stdout
             .pieces()

@@ -8,7 +8,7 @@ use super::Session;
 use super::driver::Pass;
 use crate::config::expr::Evaluator;
 use crate::config::{Overrides, Unit};
-use crate::diagnostic::{Kind, Result};
+use crate::diagnostic::{Error, Kind, Result};
 use crate::engine::Environment;
 use crate::event::Log;
 use crate::module::Module;
@@ -108,10 +108,7 @@ impl Session {
         log.status(&format!("running {}", argv[0]));
         let job =
             Job { command, role: Role::Helper, log, memory: 0, timeout: unit.timeout, urgent: false, pid_file: None };
-        let finished = self.host.processes.run(job, None).await.map_err(|error| match error.kind {
-            Kind::Command => error.remedy("install it, or correct the list of words; no shell is involved"),
-            _ => error,
-        })?;
+        let finished = self.host.processes.run(job, None).await.map_err(advise_on_program)?;
         if finished.interrupted {
             return Err(process::interrupted());
         }
@@ -127,6 +124,14 @@ impl Session {
     /// A program with a `/` in its name is found from the project root.
     pub(super) fn program(&self, name: &str) -> std::path::PathBuf {
         if name.contains('/') { self.layout().root.join(name) } else { name.into() }
+    }
+}
+
+/// For a command that would not start.
+pub(super) fn advise_on_program(error: Error) -> Error {
+    match error.kind {
+        Kind::Command => error.remedy("install it, or correct the list of words; no shell is involved"),
+        _ => error,
     }
 }
 

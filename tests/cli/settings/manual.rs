@@ -82,7 +82,9 @@ fn run_examples(path: &str, prepare: impl Fn(Project) -> Project, examine: impl 
         for block in example.iter().filter(|block| block.language != "console") {
             project.write(block.path().expect("a block names its file"), &block.text);
         }
-        assert_eq!(project.orch("check").ok().stderr, "", "{}", example[0].text);
+        // The one module here lacks the resources that the examples protect.
+        let run = project.orch("check").ok();
+        assert!(run.stderr.lines().all(|warning| warning.ends_with("to protect")), "{run}");
         example.iter().filter(|block| block.language == "console").for_each(|block| block.run_in(&project));
         examine(&project);
     }
@@ -140,6 +142,27 @@ fn secrets() {
             project.orch("plan vpc").ok();
         }
     });
+}
+
+#[test]
+fn commands() {
+    run_session("docs/commands.md", "quickstart");
+}
+
+#[test]
+fn every_command_and_flag_is_in_the_reference() {
+    let (project, reference) = (Project::empty(), page("docs/commands.md"));
+    let (listed, flag) =
+        (Regex::new(r"(?m)^  ([a-z]+)  ").unwrap(), Regex::new(r"(?m)^ +(?:-\w, )?(--[a-z-]+)").unwrap());
+    let (mut pending, mut missing) = (vec![String::new()], BTreeSet::new());
+    while let Some(command) = pending.pop() {
+        let help = project.orch(&format!("{command} --help")).ok().stdout;
+        let names = listed.captures_iter(&help).map(|found| found[1].to_owned()).filter(|name| name != "help");
+        pending.extend(names.map(|name| format!("{command} {name}")));
+        let words = flag.captures_iter(&help).map(|found| found[1].to_owned()).chain([format!("orch{command}")]);
+        missing.extend(words.filter(|word| !reference.contains(word)));
+    }
+    assert!(missing.is_empty(), "docs/commands.md lacks {missing:?}");
 }
 
 #[test]

@@ -61,7 +61,7 @@ fn yaml() {
         ("stacks:\n  a:\n    after: [*-db]\n", 3, "invalid YAML", "needs quotes"),
         ("stacks:\n  a:\n    <<: 3\n", 3, "merges maps", "*anchor"),
         ("stacks:\n  a:\n    inputs: !replce {}\n", 3, "unknown tag", "`!replace`"),
-        ("stacks:\n  a:\n    tags: [!unset x]\n", 3, "list's items", "after the list's key"),
+        ("stacks:\n  a:\n    tags: [!replace x]\n", 3, "list's items", "after the list's key"),
         ("stacks:\n  a:\n    inputs: {value: ${{ env }}}\n", 3, "invalid YAML", "needs quotes"),
         ("stacks:\n  a:\n    tags: [${{ env }}]\n", 3, "invalid YAML", "needs quotes"),
         ("stacks:\n  a:\n    inputs:\n      value: ${{ {'a': 1} }}\n", 4, "", "needs quotes"),
@@ -89,6 +89,12 @@ fn keys() {
         ("stacks: {a: {}}\nargs:\n  plan: [-destroy]\n", 3, "`-destroy`", "orch down"),
         ("stacks: {a: {}}\nargs:\n  plan: [-target]\n", 3, "needs a value", "-target=VALUE"),
         ("stacks: {a: {}}\nargs:\n  plan: -parallelism 2\n", 3, "cannot be passed", "word of its own"),
+        ("stacks: {a: {}}\nengine: OpenTofu\n", 2, "no engine", "`tofu`"),
+        ("stacks: {a: {}}\nengine: terraform 1.5.7\n", 2, "no engine", "`terraform@1.5.7`"),
+        ("stacks: {a: {}}\nlock_file: relay\n", 2, "a directory", "name a file"),
+        ("stacks: {a: {}}\ntimeout: 0\n", 2, "zero", "30m"),
+        ("stacks: {a: {}}\ntimeout: !unset 5m\n", 2, "takes no value", "`!replace`"),
+        ("stacks: {a: {source: acme/vpc/aws}}\nvar_files: [x.tfvars]\n", 2, "does not exist", "optional"),
         ("stacks: {a: {}}\ntimeout: soon\n", 2, "length of time", "30m"),
         ("stacks: {a: {}}\nretry: ['(']\n", 2, "regular expression", "\\"),
         ("stacks: {a: {}}\noutput_retries: -1\n", 2, "whole number", "4"),
@@ -125,6 +131,8 @@ fn backends() {
             "env }}",
         ),
         ("stacks: {a: {}}\nenvs: {pr-*: {}}\nbackend:\n  local: {path: x}\n", 4, "`a@pr-1` and `a@pr-2`", "env }}"),
+        ("stacks: {a: {}}\nbackend:\n  local:\n    path: ${env}.tfstate\n", 4, "as it stands", "${{ ... }}"),
+        ("stacks:\n  A: {source: relay}\n  a: {}\n", 2, "share one state", "ignore case"),
         ("stacks: {a: {}}\nworkspace: a b\n", 2, "cannot name a workspace", "letters"),
         ("stacks: {a: {}}\nworkspace: w\nbackend: {http: {address: x}}\n", 3, "no workspaces", "`address`"),
         ("stacks:\n  old: {external: true}\n", 2, "needs a `backend`", "where its state is"),
@@ -294,6 +302,35 @@ fn an_inherited_input_that_no_module_declares_draws_a_warning() {
         .ok()
         .says("stacks.yaml:1")
         .says("did you mean `value`?");
+}
+
+#[test]
+fn so_do_a_protection_that_matches_nothing_and_another_tools_expression() {
+    let project = relays(
+        "
+        protect: [terraform_data.this, 'terraform_*.*', '*']
+        stacks:
+          a:
+            protect: ['terraform_data.thsi[0]']
+            inputs:
+              value: app-${env}
+              other: ${{ env }}-$${{ env }}-${aws:username}
+            hooks: {before_plan: 'echo ${stack}'}
+          typed: {inputs: {name: x}}
+        ",
+    );
+    let run = project.stack("typed", TYPED).orch("check").ok();
+    let expected = "\
+warning: stacks.yaml:6: `${env}` is taken as text; an expression is written `${{ ... }}`
+warning: stacks.yaml:4: the module declares no `terraform_data.thsi` to protect; did you mean `terraform_data.this`?
+";
+    assert_eq!(run.stderr, expected);
+}
+
+#[test]
+fn a_quoted_line_shows_no_secret() {
+    let project = relays("stacks:\n  a:\n    inputs:\n      value: ${{ secret('line-canary') ~ nope }}\n");
+    project.orch("check").exits(1).says("secret('(sensitive)') ~ nope").never_says("canary");
 }
 
 #[test]
