@@ -21,8 +21,9 @@ pub struct Node {
 pub struct Edge {
     /// The upstream's place in the drawing.
     pub from: usize,
-    /// The outputs that cross it; none if it only orders.
+    /// The outputs that are known to cross it.
     pub outputs: BTreeSet<String>,
+    pub only_orders: bool,
     /// Whether a change crosses it.
     pub is_cause: bool,
 }
@@ -50,7 +51,7 @@ impl Drawing {
             }
             let edges = estate.graph.upstreams(stack).into_iter().filter_map(|upstream| {
                 let outputs = outputs.remove(&upstream).unwrap_or_default();
-                Some(Edge { from: *places.get(&upstream)?, outputs, is_cause: false })
+                Some(Edge { from: *places.get(&upstream)?, only_orders: outputs.is_empty(), outputs, is_cause: false })
             });
             let is_only_read = unit.external || !selected.contains(&stack);
             Node {
@@ -96,11 +97,8 @@ impl Drawing {
             dot += &format!("  {}{style};\n", quoted(&node.label));
         }
         for (node, edge) in self.edges() {
-            let look = if edge.outputs.is_empty() {
-                "style=dashed".into()
-            } else {
-                format!("label={}", quoted(&edge.label()))
-            };
+            let look =
+                if edge.only_orders { "style=dashed".into() } else { format!("label={}", quoted(&edge.label())) };
             dot += &format!("  {} -> {} [{look}];\n", quoted(&self.0[edge.from].label), quoted(&self.0[node].label));
         }
         dot + "}\n"
@@ -120,7 +118,7 @@ impl Drawing {
             chart += &format!("  s{at}{open}{}{close}\n", quoted(&node.label));
         }
         for (node, edge) in self.edges() {
-            let arrow = if edge.outputs.is_empty() { "-.->".into() } else { format!("-->|{}|", quoted(&edge.label())) };
+            let arrow = if edge.only_orders { "-.->".into() } else { format!("-->|{}|", quoted(&edge.label())) };
             chart += &format!("  s{} {arrow} s{node}\n", edge.from);
         }
         chart

@@ -96,7 +96,8 @@ fn graph(gravest_first: &[&Outcome]) -> String {
                 .map(|reference| reference.seen_from(&stack.id.env))
                 .any(|name| stack.changes.iter().any(|change| change.because.contains(&name)));
             let outputs = reads().map(|reference| reference.output.clone()).collect();
-            Some(Edge { from: *places.get(upstream)?, outputs, is_cause })
+            // A stack that did not run has read nothing, so no outputs need not mean that there are none.
+            Some(Edge { from: *places.get(upstream)?, outputs, only_orders: false, is_cause })
         });
         let counts = wording::counts(stack);
         let caption = if counts.is_empty() || stack.status >= Status::Deferred { stack.status.word() } else { &counts };

@@ -147,12 +147,14 @@ fn element(drawing: &Drawing, backdrop: &str, has_links: bool) -> String {
     edges.sort_by_key(|(_, edge)| edge.is_cause);
     for (node, edge) in edges {
         let (from, to) = (escaped(&drawing.0[edge.from].label), escaped(&drawing.0[node].label));
-        let (class, what) = match edge.outputs.is_empty() {
-            true => ("order", "order only".into()),
-            false => (if edge.is_cause { "cause" } else { "data" }, escaped(&edge.label())),
+        let class = match edge {
+            Edge { only_orders: true, .. } => "order",
+            Edge { is_cause: true, .. } => "cause",
+            _ => "data",
         };
+        let what = if edge.outputs.is_empty() { String::new() } else { format!(": {}", escaped(&edge.label())) };
         svg += &format!(
-            "<path class=\"edge {class}\" data-from=\"{from}\" data-to=\"{to}\" d=\"{}\"><title>{from} → {to}: {what}</title></path>\n",
+            "<path class=\"edge {class}\" data-from=\"{from}\" data-to=\"{to}\" d=\"{}\"><title>{from} → {to}{what}</title></path>\n",
             layout.path(edge, node, &spans)
         );
     }

@@ -2,6 +2,7 @@
 
 use super::browser::Browser;
 use super::fixtures::{self, MARKUP};
+use crate::support::{Engine, Project};
 
 const BACKGROUND: &str = "getComputedStyle(document.body).backgroundColor";
 
@@ -39,7 +40,7 @@ fn shows_the_gravest_first_with_causes(browser: &mut Browser) {
     assert_eq!(browser.visible("#stack-site mark"), ["small", "large"]);
 
     assert_eq!(browser.visible(".edge.cause"), ["kms → db: id, password"]);
-    assert_eq!(browser.visible(".edge.order"), ["dns → site: order only"]);
+    assert_eq!(browser.visible(".edge.data"), ["dns → site"]);
     let colours = "new Set([...document.querySelectorAll('.node rect')].map(it => getComputedStyle(it).stroke)).size";
     assert_eq!(browser.evaluate(colours), 3, "replaced, deleting and unchanged stacks look different");
     let overflowing = "[...document.querySelectorAll('.node text')]
@@ -68,4 +69,30 @@ fn filters(browser: &mut Browser) {
     browser.click(".node[data-stack=dns] text");
     assert_eq!(browser.visible("section .name").len(), 4);
     assert_eq!(browser.visible("section:target .name"), ["dns"]);
+}
+
+/// Such a value passes through no output, so the mask does not know it.
+#[test]
+fn what_only_the_engine_knows_to_be_sensitive_is_hidden() {
+    let module = r#"
+        variable "generation" { default = 1 }
+        resource "random_password" "it" {
+          length  = 24
+          special = false
+          keepers = { generation = var.generation }
+        }
+        resource "terraform_data" "it" {
+          triggers_replace = [{ nested = sensitive("canary-${var.generation}") }, "plain-${var.generation}"]
+        }
+    "#;
+    for engine in [Engine::Tofu1_11, Engine::Terraform1_5] {
+        let project = Project::new("stacks: {a: {}}").stack("a", module).engine(engine);
+        project.orch("up a --yes").ok();
+        let state: serde_json::Value = serde_json::from_str(&project.read(".orch-state/dev/a.tfstate")).unwrap();
+        let password = state["resources"][0]["instances"][0]["attributes"]["result"].as_str().unwrap();
+        project.orch("plan a --input generation=2 --report plan.html").ok();
+        let page = project.read("plan.html");
+        assert!(page.contains("<th>result</th>") && page.contains("plain-"), "{page}");
+        assert!(!page.contains(password) && !page.contains("canary"), "{engine:?}\n{page}");
+    }
 }
