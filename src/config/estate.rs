@@ -159,6 +159,16 @@ impl Estate {
             }
     }
 
+    /// Whether it takes an upstream's output to reach a stack's state.
+    pub fn is_reached_by_outputs(&self, unit: &Unit) -> bool {
+        let mut survey = Survey::new(Sight::Names);
+        let mut evaluator = Evaluator::new(&unit.scope, &mut survey);
+        let nodes =
+            ["backend", "workspace", "environment", "auth"].into_iter().filter_map(|key| unit.settings.get(key));
+        nodes.for_each(|node| drop(evaluator.value(node)));
+        !evaluator.trace.reads.is_empty()
+    }
+
     /// What stands in for a stack that is no longer in the project.
     pub fn removed_unit(&self, id: &StackId) -> Result<Unit> {
         Unit::unsurveyed(self.project.bare_instance(id)?)

@@ -6,7 +6,7 @@ use super::Session;
 use super::ledger::Ledger;
 use super::place::Place;
 use super::states::backoff;
-use crate::config::{Backend, ModuleSource, shared_state_error};
+use crate::config::{Backend, ModuleSource, Unit, shared_state_error};
 use crate::diagnostic::{Kind, Result, counted, listed};
 use crate::engine::{Reader, State};
 use crate::graph::Selection;
@@ -165,11 +165,10 @@ impl Session {
     /// Says, or with `--locked` fails, where `stacks.lock` lacks an entry that it could have.
     pub(super) fn check_recorded(&self, stacks: &Selection) -> Result<()> {
         let ledger = self.ledger.borrow();
+        let is_unpinned = |unit: &Unit| matches!(&unit.source, ModuleSource::Remote(source) if ledger.revision(&source.package()).is_none());
         let lacks_entry = |stack: &usize| {
             let unit = self.unit(*stack);
-            let is_unpinned =
-                matches!(&unit.source, ModuleSource::Remote(source) if ledger.revision(&source.package()).is_none());
-            is_unpinned || ledger.backends(&unit.id).next().is_none() && self.estate.has_portable_address(unit)
+            is_unpinned(unit) || ledger.backends(&unit.id).next().is_none() && self.estate.has_portable_address(unit)
         };
         let lacking: Vec<String> = stacks.iter().copied().filter(lacks_entry).map(|stack| self.label(stack)).collect();
         let message = match lacking.len() {
@@ -177,7 +176,9 @@ impl Session {
             1..=4 => format!("stacks.lock has no entry for {}", listed(&lacking)),
             count => format!("stacks.lock has no entry for {count} stacks"),
         };
-        if self.options.locked {
+        // `orch lock` cannot record a stack before the upstreams that lead to its state are applied.
+        let mut units = stacks.iter().copied().filter(lacks_entry).map(|stack| self.unit(stack));
+        if self.options.locked && units.any(|unit| is_unpinned(unit) || !self.estate.is_reached_by_outputs(unit)) {
             return Err(Kind::Config.error(message).remedy("run `orch lock`, and commit stacks.lock"));
         }
         self.log.warn(&format!("{message}; `orch up` or `orch lock` writes it"));

@@ -162,3 +162,18 @@ fn local_state_is_refused() {
         project.orch(&format!("all up --plan review {flags}")).exits(3).says("local state would be lost");
     }
 }
+
+/// As when a stack assumes a role that its upstream creates.
+#[test]
+fn a_stack_that_is_reached_by_an_output_is_released_before_it_can_be_locked() {
+    let http = HttpBackend::start();
+    let project = pair("known").yaml(&http.yaml()).yaml("output_retries: 0");
+    project.edit("stacks.yaml", "  b:\n", "  b:\n    environment: {ROLE: \"${{ output('a.known') }}\"}\n");
+    project.orch("all plan --locked").exits(1).says("stacks.lock has no entry");
+    project.orch("lock").ok();
+    project.orch("all plan --out review --locked").ok().says("no entry for `b`");
+    for flags in ["--verify", "--part 1:1/1", "--part 2:1/1"] {
+        job(&project, &format!("all up --plan review --locked {flags}")).ok();
+    }
+    assert_eq!(late(&http, "b"), "b<a1>");
+}
