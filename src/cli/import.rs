@@ -7,12 +7,15 @@ use std::rc::Rc;
 use serde_json::{Value as Json, json};
 
 use super::context::Context;
-use crate::config::{Estate, Project};
-use crate::diagnostic::{IoContext, Result, counted, listed};
-use crate::import::{Draft, Imported, Remark, Tool};
+use super::flags::Guards;
+use super::selection;
+use crate::config::{Estate, Project, find_on_path};
+use crate::diagnostic::{Error, IoContext, Result, counted, listed};
+use crate::import::{Draft, Imported, Remark, Tool, verify};
 use crate::layout::{Layout, PROJECT_FILE};
 use crate::outcome::Report;
-use crate::report::clean;
+use crate::report::{Stream, clean, summary};
+use crate::run::Options;
 
 #[derive(clap::Subcommand)]
 pub enum Import {
@@ -27,11 +30,14 @@ pub struct Arguments {
     /// Where the estate is, and where stacks.yaml goes
     #[arg(default_value = ".")]
     dir: PathBuf,
+    /// Compare the project with what Terragrunt reports, then plan every stack; keeps an existing stacks.yaml
+    #[arg(long)]
+    verify: bool,
     /// Replace an existing stacks.yaml
     #[arg(long)]
     force: bool,
     /// Print what would be written, and write nothing
-    #[arg(long, conflicts_with_all = ["force"])]
+    #[arg(long, conflicts_with_all = ["force", "verify"])]
     dry_run: bool,
 }
 
@@ -43,23 +49,26 @@ impl Context {
         };
         let root = arguments.dir.canonicalize().cannot("enter", &arguments.dir)?;
         let imported = Imported::read(tool, &root, &self.common.env)?;
-        let breakage = imported.breakage();
-        let mut report = Report::default();
-        if imported.units.iter().all(|unit| unit.problems.iter().any(|problem| problem.is_fatal)) {
-            report.error = breakage;
-        } else if arguments.dry_run {
+        let mut report = Report { error: imported.breakage(), ..Report::default() };
+        let is_all_broken = imported.units.iter().all(|unit| unit.problems.iter().any(|problem| problem.is_fatal));
+        let keeps_project = arguments.verify && !arguments.force && root.join(PROJECT_FILE).exists();
+        if arguments.dry_run {
             self.show_files(&imported);
-            report.error = breakage;
-        } else {
+        } else if !is_all_broken && !keeps_project {
             imported.write(arguments.force)?;
             self.say(&account(&imported, self.common.verbose));
-            if let Err(error) = load(&imported) {
-                self.warn(&format!("the project does not load here yet: {}", error.message));
+            if !arguments.verify {
+                load(&imported, &[])
+                    .err()
+                    .iter()
+                    .for_each(|error| self.warn(&format!("the project does not load here: {}", error.message)));
+                report.notes.push(next_steps(&imported));
             }
-            report.error = breakage;
-            report.notes.push(next_steps(&imported));
         }
-        Ok(self.finish(&report, false, |document| {
+        if arguments.verify && report.error.is_none() {
+            report = self.verify(tool, &imported).unwrap_or_else(Report::stopped_by);
+        }
+        Ok(self.finish(&report, true, |document| {
             document["units"] = imported.units.iter().map(unit_json).collect();
             document["files"] = if arguments.dry_run {
                 json!(imported.files)
@@ -69,6 +78,50 @@ impl Context {
         }))
     }
 
+    fn verify(&self, tool: Tool, imported: &Imported) -> Result<Report> {
+        let estate = load(imported, &self.common.env)?;
+        let targets = selection::without_external(&estate, estate.chosen());
+        let options = Options { is_all: true, keep_going: true, ..Options::default() };
+        let session = self.session(estate, targets.clone(), &Guards::default(), options)?;
+        let compares = tool == Tool::Terragrunt && find_on_path(verify::PROGRAM).is_some();
+        if tool == Tool::Terragrunt && !compares {
+            self.warn("terragrunt is not on PATH, so the plans are the only proof");
+        }
+        let (comparison, mut report) = self.supervise(&session, async {
+            let comparison =
+                if compares { verify::compare(imported, &session, &targets).await? } else { Default::default() };
+            Ok::<_, Error>((comparison, session.plan(None).await.unwrap_or_else(Report::stopped_by)))
+        })??;
+        if !report.stacks.is_empty() && !self.terminal.has_summarised.get() {
+            self.printer.line(Stream::Results, &summary::table(&self.printer, &report.stacks));
+        }
+        if !comparison.unlisted.is_empty() {
+            self.warn(&format!(
+                "Terragrunt does not list {}, so the plans are their only proof",
+                listed(&comparison.unlisted)
+            ));
+        }
+        if compares && comparison.differences.is_empty() {
+            report.notes.push(format!(
+                "Graph, backend and inputs agree with Terragrunt for {}.",
+                counted(comparison.compared, "unit")
+            ));
+        }
+        report.error = Error::gather(comparison.differences.into_iter().chain(report.error).collect()).err();
+        let has_failed = report.errors().next().is_some();
+        report.notes.push(match (has_failed, report.has_pending_changes()) {
+            (false, false) => {
+                format!("Verified: the plans of {} show no change.", counted(report.stacks.len(), "stack"))
+            }
+            (false, true) => {
+                "Not verified: a plan shows changes. If the other tool plans the same ones, apply them there first."
+                    .into()
+            }
+            (true, _) => "Not verified.".into(),
+        });
+        Ok(report)
+    }
+
     fn show_files(&self, imported: &Imported) {
         for (name, text) in imported.files.iter().filter(|_| !self.printer.is_json) {
             self.printer.raw(&if imported.files.len() > 1 { format!("--- # {name}\n{text}") } else { text.clone() });
@@ -76,9 +129,11 @@ impl Context {
     }
 }
 
-fn load(imported: &Imported) -> Result<Estate> {
+/// Loads `envs`, or every env if none is named.
+fn load(imported: &Imported, envs: &[String]) -> Result<Estate> {
     let project = Rc::new(Project::load(Layout { root: imported.root.clone() })?);
-    Estate::load(&project, &project.fixed_envs(), &[])
+    let envs = if envs.is_empty() { project.fixed_envs() } else { project.choose_envs(envs, &[])? };
+    Estate::load(&project, &envs, &[])
 }
 
 fn unit_json(unit: &Draft) -> Json {

@@ -24,6 +24,7 @@ use std::path::{Path, PathBuf};
 
 use self::disk::Disk;
 pub use self::draft::{Draft, Remark};
+pub use self::terragrunt::verify;
 use crate::diagnostic::{Error, Kind, Result};
 use crate::files;
 use crate::layout::PROJECT_FILE;

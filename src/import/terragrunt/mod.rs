@@ -9,6 +9,7 @@ mod scope;
 mod stacks;
 mod state;
 mod unit;
+pub mod verify;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};

@@ -11,7 +11,7 @@ use crate::import::fold;
 use crate::import::term::{Fields, Term};
 
 /// Settings with which Terragrunt creates the bucket, and which it keeps from the engine.
-fn is_for_bootstrap(kind: &str, key: &str) -> bool {
+pub fn is_for_bootstrap(kind: &str, key: &str) -> bool {
     let starts: &[&str] = match kind {
         "s3" => &[
             "s3_bucket_tags",

@@ -1,0 +1,132 @@
+//! `orch import terraspace`.
+
+use serde_json::json;
+
+use super::{assert_holds, graph, recorder, unit};
+use crate::support::{Engine, Moto, Project};
+
+fn project() -> Project {
+    let variables = ["name", "size", "tags", "network", "zones", "user"].map(|name| (name, "default = null"));
+    let base = r#"
+        <% depends_on("dns") -%>
+        name    = "app-<%= Terraspace.env %>"
+        size    = <%= Terraspace.env == "prod" ? 8 : 1 %>
+        tags    = { team = "web", tier = "base" }
+        network = <%= output("vpc.id", mock: "vpc-000") %>
+        user    = "<%= ENV['WHO'] || 'nobody' %>"
+        <% zones = %w[a b] -%>
+        <% if Terraspace.env == "dev" -%>
+        zones = [<% zones.each do |zone| %>"<%= zone.upcase %>",<% end %>]
+        <% else -%>
+        zones = <%= zones.to_json %>
+        <% end -%>"#;
+    let project = ["app", "vpc", "dns"].iter().fold(Project::empty(), |project, stack| {
+        project.file(&format!("app/stacks/{stack}/main.tf"), &recorder(&variables))
+    });
+    project
+        .file("config/app.rb", "Terraspace.configure do |config|\n  config.logger.level = :info\nend\n")
+        .file("config/terraform/tfvars/base.tfvars", "name = \"weakest\"\n")
+        .file("app/stacks/app/tfvars/base.tfvars", base)
+        .file("app/stacks/app/tfvars/prod.tfvars", "tags = { tier = \"prod\" }\n")
+        .file("config/stacks/vpc/tfvars/dev.tfvars", "name = \"strongest\"\n")
+}
+
+#[test]
+fn layers_outputs_and_erb_reach_the_module_and_state_keeps_its_key() {
+    let moto = Moto::start();
+    moto.create_bucket("state-42-eu-west-1-prod");
+    let backend = r#"
+        terraform {
+          backend "s3" {
+            bucket = "<%= expansion('state-:ACCOUNT-:REGION-:ENV') %>"
+            key    = "<%= expansion(':PROJECT/:REGION/:APP/:ROLE/:ENV/:EXTRA/:BUILD_DIR/terraform.tfstate') %>"
+            region = "<%= expansion(':REGION') %>"
+            use_path_style = true
+          }
+        }"#;
+    let project = project()
+        .engine(Engine::Tofu1_11)
+        .envs(moto.env())
+        .env("AWS_ACCOUNT", "42")
+        .file("config/terraform/backend.tf", backend);
+    let project = project.file("config/terraform/env.tf", "output \"env\" {\n  value = \"<%= Terraspace.env %>\"\n}\n");
+    let project = project
+        .file("app/stacks/app/tfvars/eu-west-1/prod.tfvars", "size = 9\n")
+        .file("app/stacks/app/tfvars/us-east-1/prod.tfvars", "size = 10\n");
+    let project = project.file(
+        "app/stacks/dns/config/hooks/terraform.rb",
+        "after(\"apply\",\n  execute: \"touch $ORCH_ROOT/hooked\",\n)\n",
+    );
+
+    project.orch("import terraspace").ok().says("6 of 6 units converted");
+    assert_eq!(
+        graph(&project),
+        ["app@dev: dns vpc", "app@prod: dns vpc", "dns@dev:", "dns@prod:", "vpc@dev:", "vpc@prod:"]
+    );
+    assert_holds(
+        &project.read("stacks.yaml"),
+        &["output('vpc.id', mock='vpc-000')", "name: strongest", "zones: [A, B]"],
+    );
+    project.orch("all up -e prod --yes").ok();
+    assert!(
+        moto.keys("state-42-eu-west-1-prod").contains(&"main/eu-west-1/prod/stacks/app/terraform.tfstate".to_owned())
+    );
+    let outputs = |stack: &str| project.orch(["output", stack, "-e", "prod", "--json"]).ok().json();
+    let (app, vpc) = (outputs("app"), outputs("vpc"));
+    let seen = json!({"name": "app-prod", "size": 9, "tags": {"tier": "prod"}, "network": vpc["id"]["value"], "zones": ["a", "b"], "user": "nobody"});
+    assert_eq!(
+        (&app["seen"]["value"], &app["env"]["value"], &vpc["seen"]["value"]["name"]),
+        (&seen, &json!("prod"), &json!("weakest"))
+    );
+    assert!(project.exists("hooked"));
+}
+
+#[test]
+fn local_state_in_the_build_is_found_and_vendored_modules_are_reached() {
+    let call = "module \"box\" {\n  source = \"../../modules/box\"\n}\n";
+    let build = ".terraspace-cache/us-east-1/qa";
+    let project =
+        Project::empty().file("app/stacks/app/main.tf", call).file("vendor/modules/box/main.tf", &recorder(&[]));
+    let project = project
+        .file(&format!("{build}/stacks/app/main.tf"), call)
+        .file(&format!("{build}/modules/box/main.tf"), &recorder(&[]));
+    project.bare(&format!("{build}/stacks/app"), "init").ok();
+    project.bare(&format!("{build}/stacks/app"), "apply -auto-approve").ok();
+    project.orch("import terraspace --verify").ok().says("1 env (`qa`)").says("Verified");
+}
+
+#[test]
+fn a_module_that_is_not_vendored_comes_from_where_the_terrafile_says() {
+    let call = |name: &str| format!("module \"{name}\" {{\n  source = \"../../modules/{name}\"\n}}\n");
+    let terrafile = r#"
+        org "acme" # the default
+        mod "queue", source: "acme-modules/sqs/aws", version: "4.1.0"
+        mod "net", source: "network",
+          tag: "v2", subfolder: "vpc""#;
+    let project =
+        Project::empty().file("app/stacks/app/main.tf", &(call("queue") + &call("net"))).file("Terrafile", terrafile);
+    project.orch("import terraspace").ok().says("1 of 1");
+    let sources = [
+        "source = \"acme-modules/sqs/aws\"",
+        "version = \"4.1.0\"",
+        "git::https://github.com/acme/network//vpc?ref=v2",
+    ];
+    assert_holds(&project.read("stacks.yaml"), &sources);
+}
+
+#[test]
+fn other_ruby_is_reported_and_the_edges_are_kept() {
+    let project = project()
+        .file("app/stacks/dns/tfvars/base.tfvars", "name = \"a\"\nsize = <%= my_helper(output('vpc.id')) %>\n");
+    let project = project.file("app/stacks/vpc/tfvars/prod.rb", "@size = 3\n");
+    let run = project.orch("import terraspace --json").ok();
+    let message = "input `size`: orch cannot translate the Ruby `my_helper(output('vpc.id'))`";
+    let problem = json!({"file": "app/stacks/dns/tfvars/base.tfvars", "line": 2, "message": message});
+    assert_eq!(unit(&run, "app/stacks/dns")["problems"], json!([problem]));
+    run.says("app/stacks/vpc/tfvars/prod.rb:1");
+    assert!(graph(&project).contains(&"dns@dev: vpc".to_owned()));
+    project.orch("plan dns").exits(3);
+
+    project.write("app/stacks/dns/tfvars/base.tfvars", "name = <%= 1\n");
+    project.orch("import terraspace --force").exits(1).says("never closed").says("base.tfvars:1");
+}
