@@ -34,7 +34,7 @@ pub struct Meter {
 
 impl Meter {
     const SHARE: usize = 5_000 * STEP_WORK;
-    const RESERVE: usize = 8_000_000 * STEP_WORK;
+    const RESERVE: usize = 3_000_000 * STEP_WORK;
 
     pub fn spend(&self, work: usize) {
         self.debt.set(self.debt.get().saturating_add(work));

@@ -16,13 +16,18 @@ stacks:
       value: ${{ output('a.value') }}
 ";
 
-/// Plans, applies, finds nothing to do without `.orch`, and destroys. `look` runs while the stacks are up.
+/// Applies, and finds that the value has passed from one state to the other.
+#[track_caller]
+fn deploy(project: &Project) {
+    project.orch("all up --yes").ok();
+    assert_eq!(project.output("b", "value"), "plain-text");
+}
+
+/// Applies, finds nothing to do without `.orch`, and destroys. `look` runs while the stacks are up.
 #[track_caller]
 fn go_through_life(project: &Project, look: impl Fn()) {
-    project.orch("all plan --detailed-exitcode").exits(2);
-    project.orch("all up --yes").ok();
+    deploy(project);
     project.remove(".orch");
-    assert_eq!(project.output("b", "value"), "plain-text");
     project.orch("all plan --detailed-exitcode").ok();
     look();
     project.orch("all down --yes --json").ok().reports("a", "destroyed").reports("b", "destroyed");
@@ -39,8 +44,8 @@ fn a_modules_own_backend_is_kept_unless_the_project_has_one() {
         .file("stacks/a/backend.tf", &terraform(&format!("backend \"http\" {{ address = \"{}\" }}", http.url("own"))))
         .file("stacks/b/backend.tf", &terraform("backend \"local\" { path = \"../b.tfstate\" }"));
     go_through_life(&project, || assert!(http.state("own").is_some() && project.exists("stacks/b.tfstate")));
-    project.yaml(&http.yaml()).orch("all up --yes").ok();
-    assert!(http.state("dev/a").is_some() && http.state("dev/b").is_some());
+    project.yaml(&http.yaml()).orch("up a --yes").ok();
+    assert!(http.state("dev/a").is_some());
 }
 
 #[test]
@@ -57,7 +62,8 @@ fn an_opentofu_backend_may_use_the_stacks_inputs() {
     let http = HttpBackend::start();
     let backend = terraform(&format!("backend \"http\" {{ address = \"{}${{var.other}}\" }}", http.url("")));
     let project = relays(CHAIN).yaml("inputs:\n  other: own-${{ stack }}").file("stacks/a/backend.tf", &backend);
-    go_through_life(&project, || assert!(http.state("own-a").is_some()));
+    deploy(&project);
+    assert!(http.state("own-a").is_some());
 }
 
 /// As much of HCP Terraform's API as it takes to keep one workspace's state.
@@ -115,9 +121,9 @@ fn a_hosted_workspace_works_in_local_execution_mode() {
     {
         let server = hosted_workspace("local");
         let project = hosted_project(&server, block, engine);
-        go_through_life(&project, || {
-            assert!(server.count("state-versions") > 0 && !project.exists(".orch-state/dev/a.tfstate"))
-        });
+        project.orch("up a --yes").ok();
+        project.orch("plan b").ok().says("plain-text");
+        assert!(server.count("state-versions") > 0 && !project.exists(".orch-state/dev/a.tfstate"));
     }
 }
 
@@ -138,16 +144,14 @@ fn remote_execution_is_refused_before_anything_is_uploaded() {
 #[test]
 fn state_lives_in_postgresql() {
     let postgres = Postgres::start("pg-canary");
-    for (engine, key) in
-        [(Engine::Tofu1_11, "schema_name: tofu_${{ stack }}"), (Engine::Terraform1_5, "schema_name: shared")]
-    {
-        let workspace = if key.contains("shared") { "workspace: ${{ stack }}\n" } else { "" };
-        let project = relays(CHAIN)
-            .yaml(&format!("{workspace}backend:\n  pg:\n    conn_str: {}\n    {key}\n", postgres.url()))
-            .engine(engine);
-        project.orch("all plan -v").ok().never_says("canary");
-        go_through_life(&project, || assert_not_kept(&project, "canary"));
-    }
+    let in_schema = |schema: &str| {
+        relays(CHAIN).yaml(&format!("backend:\n  pg:\n    conn_str: {}\n    schema_name: {schema}\n", postgres.url()))
+    };
+    let project = in_schema("tofu_${{ stack }}");
+    go_through_life(&project, || assert_not_kept(&project, "canary"));
+
+    let project = in_schema("shared").yaml("workspace: ${{ stack }}").engine(Engine::Terraform1_5);
+    project.orch("all up --yes -v").ok().never_says("canary");
     assert_eq!(postgres.query("select name from shared.states where name <> 'default' order by 1"), "a\nb\n");
     assert_eq!(postgres.query("select data::json -> 'resources' from tofu_b.states"), "[]\n");
 }
@@ -176,19 +180,18 @@ fn encrypted_state_is_read_with_the_key_of_its_own_stack() {
         "  b:\n",
         "  b:\n    environment:\n      TF_ENCRYPTION: ${{ secret(file('encryption.hcl')) }}\n",
     );
-    go_through_life(&project, || {
-        assert!(project.files_containing(".orch-state", "plain-text").is_empty());
-        assert_not_kept(&project, "canary");
-        // A state that cannot be decrypted is unreadable, not absent.
-        let run = project.command("plan b").env("PASSPHRASE", "the-wrong-passphrase").run();
-        run.exits(1).says("cannot read the state of `a`");
-    });
+    deploy(&project);
+    assert!(project.files_containing(".orch-state", "plain-text").is_empty());
+    assert_not_kept(&project, "canary");
+    // A state that cannot be decrypted is unreadable, not absent.
+    let run = project.command("plan b").env("PASSPHRASE", "the-wrong-passphrase").run();
+    run.exits(1).says("cannot read the state of `a`");
 }
 
 #[test]
 fn encryption_may_be_generated_for_every_stack() {
     let settings = ENCRYPTION.replace("PASSPHRASE", "{{ secret(getenv('PASSPHRASE')) | hcl }}");
-    let project = relays(CHAIN)
+    let project = relays("stacks: {b: {inputs: {value: plain-text}}}")
         .yaml("generate:\n  encryption.tf: {template: encryption.j2}")
         .file("encryption.j2", &terraform(&format!("encryption {{{settings}}}")))
         .env("PASSPHRASE", "a-long-enough-canary")

@@ -73,15 +73,16 @@ impl Block {
     }
 }
 
-/// Runs each example of a page in a project that `prepare` gives, and then hands it to `examine`.
+/// Runs each example of a page in a project that `prepare` completes, and then hands it to `examine`.
 fn run_examples(path: &str, prepare: impl Fn(Project) -> Project, examine: impl Fn(&Project)) {
     let blocks = Block::all_in(path);
     assert!(!blocks.is_empty());
     for example in blocks.chunk_by(|_, next| next.path() != Some("stacks.yaml")) {
-        let project = prepare(with_modules(Project::empty()));
+        let project = with_modules(Project::empty());
         for block in example.iter().filter(|block| block.language != "console") {
             project.write(block.path().expect("a block names its file"), &block.text);
         }
+        let project = prepare(project);
         // The one module here lacks the resources that the examples protect.
         let run = project.orch("check").ok();
         assert!(run.stderr.lines().all(|warning| warning.ends_with("to protect")), "{run}");
@@ -124,13 +125,15 @@ fn secrets() {
     let moto = Moto::start();
     let prepare = |project: Project| {
         provide(&project, "aws", "awscli/aws");
-        encrypt(&project, "secrets/dev.yaml", "db_password: recipe-canary\n");
+        if project.read("stacks.yaml").contains("sops") {
+            encrypt(&project, "secrets/dev.yaml", "db_password: recipe-canary\n");
+        }
         let stand_in =
             |project: Project, name| project.script(&format!("../bin/{name}"), "#!/bin/sh\necho recipe-canary");
         let project = ["vault", "gcloud", "az"].into_iter().fold(project, stand_in);
         project.envs(moto.env()).env("AWS_DEFAULT_REGION", Moto::REGION).env("DB_PASSWORD", "recipe-canary")
     };
-    let admin = prepare(Project::empty());
+    let admin = prepare(Project::new(""));
     let aws = |arguments: &str| admin.program(admin.outside("bin/aws"), arguments).run().ok();
     aws(r#"secretsmanager create-secret --name dev/db --secret-string '{"password": "recipe-canary"}'"#);
     aws("ssm put-parameter --name /dev/db/password --type SecureString --value recipe-canary");

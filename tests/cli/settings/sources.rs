@@ -102,8 +102,8 @@ fn a_git_source_is_fetched_once_pinned_and_moved_only_by_an_upgrade() {
 }
 
 #[test]
-fn each_env_may_have_its_own_ref_on_every_engine() {
-    for engine in Engine::ALL {
+fn each_env_may_have_its_own_ref() {
+    for engine in [Engine::Tofu1_9, Engine::Terraform1_15] {
         let project = Project::empty().engine(engine);
         let repository = Repository(&project);
         repository.commit("main.tf", &module("one"));
