@@ -53,6 +53,7 @@ pub fn attempt(options: Vec<Term>) -> Term {
         Some(open @ Open { form: Form::Output(..), .. }) if open.labelled("fallback").is_none() => {
             first.with("fallback", rest)
         }
+        Some(open) if open.is_call("cmd") => first.with("default", rest),
         _ if first.reads_outputs() && is_placeholder(&rest) => mocked(&first, rest),
         _ => left_to_orch(first, rest),
     });

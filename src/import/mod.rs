@@ -35,6 +35,12 @@ pub enum Tool {
     Terraspace,
 }
 
+impl Tool {
+    fn name(self) -> &'static str {
+        if self == Tool::Terragrunt { "terragrunt" } else { "terraspace" }
+    }
+}
+
 pub struct Imported {
     pub root: PathBuf,
     pub units: Vec<Draft>,
@@ -46,14 +52,12 @@ impl Imported {
     /// `envs` are envs to import besides those that the files name.
     pub fn read(tool: Tool, root: &Path, envs: &[String]) -> Result<Imported> {
         let disk = Disk::new(root);
-        let (mut units, heading) = match tool {
-            Tool::Terragrunt => (terragrunt::read(&disk)?, "Written by `orch import terragrunt`. Edit it freely."),
-            Tool::Terraspace => {
-                (terraspace::read(&disk, envs)?, "Written by `orch import terraspace`. Edit it freely.")
-            }
+        let mut units = match tool {
+            Tool::Terragrunt => terragrunt::read(&disk)?,
+            Tool::Terraspace => terraspace::read(&disk, envs)?,
         };
         settle::settle(&mut units);
-        Ok(Imported { root: root.to_owned(), files: write::project(&units, &disk, heading), units })
+        Ok(Imported { root: root.to_owned(), files: write::project(&units, &disk, tool), units })
     }
 
     /// The faults in the estate's own files, such as malformed HCL.

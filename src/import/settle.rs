@@ -8,7 +8,7 @@ use super::term::{Fault, Form, Open, Term, Upstream};
 use super::{fallback, fold};
 use crate::diagnostic::listed;
 use crate::graph::Graph;
-use crate::module::{self, Module};
+use crate::module::Module;
 use crate::secret::names_credential;
 
 /// The settings that are evaluated when the project loads.
@@ -56,11 +56,12 @@ fn drop_undeclared_inputs(draft: &mut Draft) {
     let unused: Vec<String> = names.filter(|name| name.is_empty() || !draft.may_take_input(name)).collect();
     draft.settings.retain(|(key, name), _| *key != "inputs" || !unused.contains(name));
     if !unused.is_empty() {
-        draft.note(&draft.span.clone(), format!("{UNDECLARED}: {}", listed(unused)));
+        draft.note(
+            &draft.span.clone(),
+            format!("inputs that the module does not declare are left out: {}", listed(unused)),
+        );
     }
 }
-
-pub const UNDECLARED: &str = "inputs that the module does not declare are left out";
 
 /// Every unit that a setting reads from is needed, and so must exist.
 fn gather_needs(draft: &mut Draft, modules: &Modules) {
@@ -185,9 +186,7 @@ fn without_secrets(name: &str, text: Term) -> Term {
                 |open| matches!(&open.form, Form::Output(_, name) if names_credential(name) || name.contains("cert")),
             )
     };
-    let pieces = text
-        .as_open()
-        .filter(|open| open.form == Form::Text && name.ends_with(".tf") && module::is_configuration(name));
+    let pieces = text.as_open().filter(|open| open.form == Form::Text && name.ends_with(".tf"));
     let refusal = || Fault::Untranslatable.because("it would hold a secret; pass that to the module as an input");
     let Some(pieces) = pieces else { return if is_secret(&text) { refusal() } else { text } };
     let mut line = String::new();
@@ -198,6 +197,7 @@ fn without_secrets(name: &str, text: Term) -> Term {
                 line = format!("{line}{literal}").rsplit('\n').next().unwrap_or_default().to_owned();
                 part.clone()
             }
+            None if part.as_open().is_some_and(|open| open.form == Form::Filter("hcl")) => part.clone(),
             None if is_quoted && may_be_secret(part) => {
                 fold::text(["${".into(), Term::open(Form::Filter("hcl"), [part.clone()]), "}".into()])
             }
@@ -225,11 +225,12 @@ fn note_what_is_needed(draft: &mut Draft) {
         && draft.problems.is_empty()
         && !draft.section("generate").any(|(name, _)| name.contains(".tfvars"))
     {
-        draft.note(&draft.span.clone(), format!("{UNSET}: {}", listed(unset)));
+        draft.note(
+            &draft.span.clone(),
+            format!("variables that nothing sets need their `TF_VAR_` variables, as before: {}", listed(unset)),
+        );
     }
 }
-
-pub const UNSET: &str = "variables that nothing sets need their `TF_VAR_` variables, as before";
 
 /// Two stacks with one state would undo each other, and orch runs no project that has them.
 fn separate_states(drafts: &mut [Draft]) {

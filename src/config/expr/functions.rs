@@ -184,8 +184,10 @@ impl Evaluator<'_> {
     }
 
     fn cmd(&mut self, arguments: &[CallArg], code: Code) -> Result<Value> {
-        let misuse = || usage("cmd(['PROGRAM', 'ARGUMENT', ...]), with or without dir=PATH; no shell is involved");
+        let misuse =
+            || usage("cmd(['PROGRAM', 'ARGUMENT', ...]), with any of dir=PATH and default=VALUE; no shell is involved");
         let (mut arguments, trace) = self.traced(|this| this.arguments(arguments, code))?;
+        let fallback = arguments.named.remove("default");
         let in_dir = arguments
             .named
             .remove("dir")
@@ -204,7 +206,11 @@ impl Evaluator<'_> {
         }
         let argv: Option<Vec<String>> = in_dir.iter().flatten().chain(words).map(as_text).collect::<Result<_>>()?;
         let printed = match argv.filter(|_| !trace.mock) {
-            Some(argv) => self.world.command(argv).inspect_err(|_| self.error_is_final = true)?,
+            Some(argv) => match (self.world.command(argv), fallback) {
+                (Err(error), Some(fallback)) if error.kind == Kind::Command => return Ok(fallback),
+                (Ok(None), Some(fallback)) if fallback.as_str().is_none() => return Ok(Value::UNKNOWN),
+                (printed, _) => printed.inspect_err(|_| self.error_is_final = true)?,
+            },
             None => None,
         };
         Ok(printed.map_or(UNKNOWN_TEXT, Value::String))

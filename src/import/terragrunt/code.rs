@@ -18,7 +18,9 @@ pub fn is_remote(source: &str) -> bool {
     source.contains("::")
         || source.contains("://")
         || host.contains('@')
-        || host.contains('.') && !host.starts_with('.')
+        || ["github.com", "gitlab.com", "bitbucket.org", ".amazonaws.com", ".googleapis.com"]
+            .iter()
+            .any(|known| host.ends_with(known))
 }
 
 /// Sets the source, the generated files and the lock file. Returns what follows `//` in the source.

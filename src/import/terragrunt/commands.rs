@@ -11,8 +11,19 @@ use crate::import::term::{Fields, Term};
 use crate::import::{fold, hooks};
 
 /// orch decides these itself, and none bears on what is planned.
-const NEEDLESS: [&str; 9] =
-    ["input", "no-color", "auto-approve", "out", "reconfigure", "upgrade", "plugin-dir", "detailed-exitcode", "get"];
+const NEEDLESS: [&str; 11] = [
+    "migrate-state",
+    "force-copy",
+    "input",
+    "no-color",
+    "auto-approve",
+    "out",
+    "reconfigure",
+    "upgrade",
+    "plugin-dir",
+    "detailed-exitcode",
+    "get",
+];
 
 /// A field that must be a list of known length. One that is absent is empty.
 fn items(draft: &mut Draft, block: &Block, field: &str) -> Vec<Term> {
@@ -34,7 +45,17 @@ fn commands(draft: &mut Draft, block: &Block) -> Vec<String> {
 pub fn add_hooks(draft: &mut Draft, config: &Config, scope: &Scope) {
     for block in config.0.iter().filter(|block| block.get("if").and_then(Term::known_flag) != Some(false)) {
         let Some(when) = block.kind.strip_suffix("_hook") else { continue };
-        let (commands, name) = (commands(draft, block), &block.label);
+        let (mut commands, name) = (commands(draft, block), &block.label);
+        if select_workspace(draft, block) {
+            continue;
+        }
+        // The first hook that orch runs comes between `init` and the plan.
+        let follows_init = when == "after" && commands == ["init"];
+        let when = if follows_init { "before" } else { when };
+        if follows_init {
+            commands = vec!["plan".into()];
+            draft.note(&block.span, format!("hook `{name}` runs before each plan, not only after `init`"));
+        }
         let (mut keys, others): (Vec<String>, Vec<&String>) = (
             commands.iter().filter_map(|command| hooks::key(when, command)).collect(),
             commands.iter().filter(|command| hooks::key(when, command).is_none()).collect(),
@@ -66,6 +87,28 @@ pub fn add_hooks(draft: &mut Draft, config: &Config, scope: &Scope) {
         }
         keys.iter().for_each(|key| draft.append("hooks", key, script.clone()));
     }
+}
+
+/// A hook that switches the workspace decides where the state is, which orch must know beforehand.
+fn select_workspace(draft: &mut Draft, block: &Block) -> bool {
+    let words = block.get("execute").and_then(Term::known_items).unwrap_or_default();
+    let literal: Vec<&str> = words.iter().map(|word| word.as_str().unwrap_or_default()).collect();
+    let mut script = literal.join(" ");
+    words
+        .iter()
+        .filter(|word| word.as_open().is_some())
+        .for_each(|word| word.visit(|part| script += part.as_str().unwrap_or_default()));
+    let switches = script.contains("workspace select") || script.contains("workspace new");
+    match (&literal[..], words.last()) {
+        ([_, "workspace", "select" | "new", .., last], Some(name)) if !last.starts_with('-') => {
+            draft.set("workspace", name.clone())
+        }
+        _ if switches => {
+            draft.problem(&block.span, format!("hook `{}` switches the workspace; set `workspace`", block.label))
+        }
+        _ => {}
+    }
+    switches
 }
 
 fn script(draft: &mut Draft, block: &Block, scope: &Scope) -> Term {
@@ -130,6 +173,7 @@ impl Extras<'_> {
                     _ => self.draft.problem(&block.span, "this `-var` cannot be made an input"),
                 },
                 ("backend-config", Some(setting)) => self.add_backend_setting(&setting, block),
+                ("backend", Some(flag)) if flag.known_flag() == Some(true) => {}
                 _ if NEEDLESS.contains(&name) => {}
                 (_, value) => self.add_option(name, value, &commands, block),
             }

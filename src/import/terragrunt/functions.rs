@@ -121,7 +121,13 @@ impl View<'_> {
         let Some(path) = path.known_text() else { return Term::call("file", [self.rooted(path, base)]) };
         let reading = self.scope.reading;
         reading.consumed.borrow_mut().insert(reading.disk.real(&base.join(&path)));
-        reading.disk.content(&base.join(path))
+        let path = reading.disk.real(&base.join(path));
+        let content = reading.disk.content(&path);
+        match content.sample() {
+            _ if !reading.freezes_data || reading.disk.is_private(&path) => content,
+            Some(today) => today,
+            None => Fault::Invalid.because(format!("{} cannot be read", reading.disk.shown(&path))),
+        }
     }
 
     pub(super) fn file_function(&self, name: &str, arguments: &[Term]) -> Option<Term> {

@@ -48,9 +48,8 @@ pub fn read(disk: &Disk) -> Result<Vec<Draft>> {
         units.entry(dir.to_owned()).or_default();
     }
     for (dir, values) in &units {
-        let reading = Reading::new(disk, dir);
-        let draft = unit::translate(&reading, values.clone());
-        included.extend(reading.included.take().into_iter().filter(|path| files::parent(path) != dir));
+        let (draft, its_includes) = unit::translate(disk, dir, values.clone());
+        included.extend(its_includes.into_iter().filter(|path| files::parent(path) != dir));
         drafts.entry(draft.key.clone()).or_insert(draft);
     }
     // A root configuration may have the name of a unit's.
@@ -70,6 +69,7 @@ pub fn read(disk: &Disk) -> Result<Vec<Draft>> {
         return Err(error.remedy("name the directory that holds the units"));
     }
     let mut drafts: Vec<Draft> = drafts.into_values().collect();
+    drop_empty_units(&mut drafts);
     add_outside_units(&mut drafts, disk);
     for list in [".terragrunt-excludes", ".terragrunt-filters"]
         .map(|name| disk.root.join(name))
@@ -97,11 +97,27 @@ fn configuration_files(root: &Path) -> Vec<PathBuf> {
     entries.map(walkdir::DirEntry::into_path).filter(|path| files::name(path).starts_with("terragrunt.")).collect()
 }
 
+/// Terragrunt passes over a unit that has neither a source nor code, such as one that is commented out.
+fn drop_empty_units(drafts: &mut Vec<Draft>) {
+    let needed: BTreeSet<String> = drafts.iter().flat_map(|draft| &draft.needs).map(|need| need.unit.clone()).collect();
+    let is_empty = |draft: &Draft| {
+        draft.problems.iter().any(|problem| problem.message == unit::NO_MODULE)
+            && draft.problems.iter().all(|problem| !problem.is_fatal)
+            && draft.get("source").and_then(Term::as_str) == Some(&draft.path)
+            && !needed.contains(&draft.key)
+    };
+    if !drafts.iter().all(is_empty) {
+        for empty in drafts.extract_if(.., |draft| is_empty(draft)).collect::<Vec<_>>() {
+            drafts[0].note(&empty.span, "a unit with neither a source nor a .tf file makes no stack");
+        }
+    }
+}
+
 fn add_outside_units(drafts: &mut Vec<Draft>, disk: &Disk) {
     let needed = drafts.iter().flat_map(|draft| &draft.needs).map(|need| files::normalize(&disk.root.join(&need.unit)));
     let outside: BTreeSet<PathBuf> =
         needed.filter(|dir| !dir.starts_with(&disk.root) && dir.join(UNIT_FILE).is_file()).collect();
-    drafts.extend(outside.iter().map(|dir| unit::as_external(unit::translate(&Reading::new(disk, dir), None))));
+    drafts.extend(outside.iter().map(|dir| unit::as_external(unit::translate(disk, dir, None).0)));
 }
 
 /// The `values` of a unit that `terragrunt stack generate` wrote, or a person did.

@@ -18,6 +18,8 @@ pub struct Reading<'d> {
     pub disk: &'d Disk,
     pub unit_dir: PathBuf,
     pub budget: Budget,
+    /// Whether the content of data files is taken as it is today, and not left in the files.
+    pub freezes_data: bool,
     /// The files that are being read, outermost first.
     pub(super) chain: RefCell<Vec<PathBuf>>,
     /// The files that the configuration itself has a use for.
@@ -35,6 +37,7 @@ impl<'d> Reading<'d> {
             disk,
             unit_dir: unit_dir.to_owned(),
             budget: Budget::default(),
+            freezes_data: false,
             chain: RefCell::default(),
             consumed: RefCell::default(),
             included: RefCell::default(),

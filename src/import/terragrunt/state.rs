@@ -8,7 +8,7 @@ use crate::files;
 use crate::import::backend::{Backend, adopt_local_state};
 use crate::import::draft::Draft;
 use crate::import::fold;
-use crate::import::term::{Fields, Term};
+use crate::import::term::{Fields, Form, Term};
 
 /// Settings with which Terragrunt creates the bucket, and which it keeps from the engine.
 pub fn is_for_bootstrap(kind: &str, key: &str) -> bool {
@@ -38,8 +38,11 @@ pub fn set_backend(draft: &mut Draft, config: &Config, scope: &Scope, extra: Fie
     if let Some(block) = config.get("remote_state") {
         let kind = block.get("backend").or(block.get("value")).cloned().unwrap_or(Term::NULL);
         let Some(kind) = kind.known_text() else { return draft.lacks("the type of the backend", &kind, &block.span) };
-        if block.get("encryption").is_some() {
-            draft.problem(&block.span, "`encryption` needs an `encryption` block, in a file under `generate`");
+        if let Some(settings) = block.get("encryption").filter(|_| block.get("generate").is_some()) {
+            match encryption(settings) {
+                Some(text) => draft.generate("state_encryption.tf", text),
+                None => draft.lacks("`encryption`", settings, &block.span),
+            }
         }
         if block.get("generate").is_some() {
             backend = None;
@@ -79,6 +82,28 @@ pub fn set_backend(draft: &mut Draft, config: &Config, scope: &Scope, extra: Fie
     }
 }
 
+/// The block that Terragrunt generates. Its names are stored with the state, so they must stay.
+fn encryption(settings: &Term) -> Option<Term> {
+    let mut settings = settings.known_fields()?;
+    let provider = settings.remove("key_provider")?.known_text()?;
+    let line = |(name, value): (String, Term)| {
+        let value = match value.constant() {
+            Some(value) => crate::value::hcl::write(&value).into(),
+            None => Term::open(
+                Form::Filter("hcl"),
+                [if name == "passphrase" { Term::call("secret", [value]) } else { value }],
+            ),
+        };
+        [format!("      {name} = ").into(), value, "\n".into()]
+    };
+    let used = |what: &str| format!("    {what} {{\n      method = method.aes_gcm.default\n    }}\n");
+    let start = format!("terraform {{\n  encryption {{\n    key_provider \"{provider}\" \"default\" {{\n");
+    let method =
+        format!("    method \"aes_gcm\" \"default\" {{\n      keys = key_provider.{provider}.default\n    }}\n");
+    let end = format!("    }}\n{method}{}{}  }}\n}}\n", used("state"), used("plan"));
+    Some(fold::text([start.into()].into_iter().chain(settings.into_iter().flat_map(line)).chain([end.into()])))
+}
+
 fn mentions_backend(text: &Term) -> bool {
     text.find(&mut |part| part.as_str().filter(|text| text.contains("backend \"") || text.contains("cloud {")))
         .is_some()
@@ -86,7 +111,7 @@ fn mentions_backend(text: &Term) -> bool {
 
 fn set_local(draft: &mut Draft, config: &Config, scope: &Scope, path: &Term, module_path: &str) {
     let (disk, dir) = (scope.reading.disk, scope.own.dir());
-    if draft.get("workspace").is_some() {
+    if draft.get("workspace").is_some_and(|name| name.as_str() != Some("default")) {
         return draft
             .problem(&draft.span.clone(), "its local state is in a workspace; set `backend` with `workspace_dir`");
     }

@@ -1,15 +1,19 @@
 //! Translates one unit.
 
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 use super::commands::{self, Extras};
 use super::config::{Block, Config};
 use super::scope::{Reading, Scope};
 use super::{code, dependency, state};
 use crate::files;
+use crate::import::disk::Disk;
 use crate::import::draft::Draft;
 use crate::import::fold;
-use crate::import::term::{Fields, Term};
+use crate::import::term::{Fault, Fields, Form, Term};
+
+pub const NO_MODULE: &str = "its module has no .tf file";
 
 /// What is translated elsewhere, or means nothing outside Terragrunt.
 const ACCOUNTED_FOR: [&str; 18] = [
@@ -33,17 +37,36 @@ const ACCOUNTED_FOR: [&str; 18] = [
     "retry_sleep_interval_sec",
 ];
 
-pub fn translate(reading: &Reading, values: Option<Term>) -> Draft {
+/// Returns the files that the unit includes, too.
+pub fn translate(disk: &Disk, dir: &Path, values: Option<Term>) -> (Draft, BTreeSet<PathBuf>) {
+    let faults =
+        |draft: &Draft| draft.problems.len() + draft.settings.values().filter(|term| term.problem().is_some()).count();
+    let reading = Reading::new(disk, dir);
+    let mut draft = attempt(&reading, values.clone());
+    // Data may decide the very shape of a unit, which cannot wait for a run.
+    if faults(&draft) > 0 && !reading.consumed.borrow().is_empty() {
+        let mut frozen = Reading::new(disk, dir);
+        frozen.freezes_data = true;
+        let mut second = attempt(&frozen, values);
+        if faults(&second) == 0 {
+            second.note(
+                &draft.span,
+                "data files decide this unit's shape, so their values are copied, and later edits to them are not seen",
+            );
+            draft = second;
+        }
+    }
+    (draft, reading.included.take())
+}
+
+fn attempt(reading: &Reading, values: Option<Term>) -> Draft {
     let (disk, path) = (reading.disk, reading.unit_dir.join(super::UNIT_FILE));
     let mut draft = Draft::new(files::relative(&reading.unit_dir, &disk.root), disk.start_of(&path));
     let values = values.or_else(|| super::values_beside(reading, &reading.unit_dir));
     reading.chain.borrow_mut().push(path.clone());
     let open = || Scope::open(reading, &path, values.clone());
     // The role comes first, in a scope of its own, as the account in every other value is the role's.
-    reading.role.get_or_init({
-        let role = open().map_or(Term::NULL, |scope| scope.role());
-        || role
-    });
+    let _ = reading.role.set(open().map_or(Term::NULL, |scope| scope.role()));
     match open() {
         Ok(scope) => fill(&mut draft, &scope.config(), &scope),
         Err(failed) => draft.lacks("", &failed, &draft.span.clone()),
@@ -71,7 +94,7 @@ fn fill(draft: &mut Draft, config: &Config, scope: &Scope) {
     if draft.module.as_ref().is_some_and(|module| module.files.is_empty())
         && !draft.section("generate").any(|(name, _)| crate::module::is_configuration(name))
     {
-        draft.problem(&draft.span.clone(), "its module has no .tf file");
+        draft.problem(&draft.span.clone(), NO_MODULE);
     }
     note_unused_commands(draft, scope);
 }
@@ -177,17 +200,16 @@ fn assume_role(draft: &mut Draft, block: &Block, config: &Config, scope: &Scope)
         None => {}
     }
     // A role from a variable is often empty outside CI.
-    let may_be_empty = role
-        .bare()
-        .as_open()
-        .is_some_and(|open| open.is_call("getenv") || open.form == crate::import::term::Form::Choice);
+    let may_be_empty = role.bare().as_open().is_some_and(|open| open.is_call("getenv") || open.form == Form::Choice);
     let is_set = if may_be_empty { fold::operate(role, "!=", &"".into()) } else { true.into() };
     draft.set("auth", fold::choice(&is_set, Term::list(words), Term::list::<Term>([])));
 }
 
 fn retry(draft: &mut Draft, patterns: Option<&Term>, attempts: Option<&Term>, seconds: Option<&Term>) {
     for pattern in patterns.map(|list| list.known_items().unwrap_or_else(|| vec![list.clone()])).unwrap_or_default() {
-        draft.append("retry", "patterns", pattern);
+        let is_valid = pattern.as_str().is_none_or(|pattern| regex::Regex::new(pattern).is_ok());
+        let invalid = || Fault::Untranslatable.because("orch reads this regular expression differently");
+        draft.append("retry", "patterns", if is_valid { pattern } else { invalid() });
     }
     draft.settings.extend(attempts.map(|attempts| (("retry", "attempts".into()), attempts.clone())));
     draft

@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use self::expression::{Writer, substituted};
 use self::layers::{Layer, Rules, Wish};
 use self::yaml::Yaml;
+use super::Tool;
 use super::disk::Disk;
 use super::draft::Draft;
 use super::naming::ONLY_ENV;
@@ -52,12 +53,18 @@ type Path = (usize, Vec<String>);
 type Sheet = BTreeMap<Path, Vec<Yaml>>;
 
 /// Returns each file's text, by its path from the root.
-pub fn project(drafts: &[Draft], disk: &Disk, heading: &str) -> BTreeMap<String, String> {
+pub fn project(drafts: &[Draft], disk: &Disk, tool: Tool) -> BTreeMap<String, String> {
     let ids: HashMap<String, StackId> = drafts.iter().map(|draft| (draft.key.clone(), draft.id.clone())).collect();
     let mut kinds = drafts.iter().map(|draft| backend_settings(draft.get("backend")?).map(|(kind, _)| kind));
     let first_kind = kinds.next().flatten();
     let splits_backend = first_kind.is_some() && kinds.all(|kind| kind == first_kind);
-    let sheets: Vec<Sheet> = drafts.iter().map(|draft| sheet(draft, disk, &ids, splits_backend)).collect();
+    let mut sheets: Vec<Sheet> = drafts.iter().map(|draft| sheet(draft, disk, &ids, splits_backend)).collect();
+
+    if tool == Tool::Terraspace {
+        // Its addresses are patterns, and an env that is added later must get its own.
+        let backends = sheets.iter_mut().flatten().filter(|(path, _)| ORDER[path.0] == "backend");
+        backends.for_each(|(_, spellings)| spellings.reverse());
+    }
 
     let envs: BTreeSet<&str> = drafts.iter().map(|draft| &*draft.id.env).collect();
     let mut envs_of = BTreeMap::<&str, BTreeSet<&str>>::new();
@@ -94,7 +101,9 @@ pub fn project(drafts: &[Draft], disk: &Disk, heading: &str) -> BTreeMap<String,
     let whole = assemble(&layers, false);
     let split = (whole[PROJECT_FILE].lines().count() > LONGEST_SINGLE_FILE).then(|| assemble(&layers, true));
     let mut documents = split.filter(|files| files.len() > 2).unwrap_or(whole);
-    documents.values_mut().for_each(|text| text.insert_str(0, &format!("# {heading}\n")));
+    documents
+        .values_mut()
+        .for_each(|text| text.insert_str(0, &format!("# Written by `orch import {}`. Edit it freely.\n", tool.name())));
     documents
 }
 
@@ -162,11 +171,11 @@ fn sheet(draft: &Draft, disk: &Disk, ids: &HashMap<String, StackId>, splits_back
         let plain = portable(&term, disk);
         let by_stack = substituted(&plain, &draft.id.name, &variable("stack"), char::is_alphanumeric);
         let by_env = |term: &Term| substituted(term, &draft.id.env, &variable("env"), char::is_alphanumeric);
-        let mut spellings: Vec<Yaml> = Vec::new();
-        for term in [plain.clone(), by_env(&plain), by_stack.clone(), by_env(&by_stack)] {
-            let spelling = if ORDER[path.0] == "generate" { writer.template(&term) } else { writer.yaml(&term) };
-            spellings.extend((!spellings.contains(&spelling)).then_some(spelling));
-        }
+        let forms = [plain.clone(), by_env(&plain), by_stack.clone(), by_env(&by_stack)];
+        let distinct = (0..forms.len()).filter(|&at| !forms[..at].contains(&forms[at]));
+        let spell =
+            |at: usize| if ORDER[path.0] == "generate" { writer.template(&forms[at]) } else { writer.yaml(&forms[at]) };
+        let spellings = distinct.map(spell).collect();
         sheet.insert(path, spellings);
     }
     let after = unread_needs(draft).map(|unit| ids[unit].seen_from(&draft.id.env)).collect::<BTreeSet<_>>();

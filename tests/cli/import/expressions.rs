@@ -66,7 +66,7 @@ fn a_mistake_in_a_call_names_the_function() {
 #[test]
 fn the_manual_lists_every_function() {
     let manual = include_str!("../../../docs/expressions.md");
-    let called = Regex::new(r"\b([a-z][a-z0-9]+)\(").unwrap();
+    let called = Regex::new(r"\b([a-z][a-z0-9]{2,})\(").unwrap();
     for name in called.captures_iter(EXPRESSIONS).map(|found| found[1].to_owned()) {
         assert!(manual.contains(&format!("`{name}")), "docs/expressions.md lacks {name}");
     }

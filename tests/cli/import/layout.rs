@@ -162,6 +162,12 @@ fn roles_retries_exclusions_and_outside_units_are_kept() {
     let app = r#"
         iam_role = "arn:aws:iam::111122223333:role/deploy"
         terraform_binary = "terraform"
+        terraform {
+          before_hook "workspace" {
+            commands = ["plan", "apply"]
+            execute  = ["terraform", "workspace", "select", "-or-create", "blue"]
+          }
+        }
         errors {
           retry "flaky" {
             retryable_errors   = [".*timeout.*"]
@@ -187,6 +193,7 @@ fn roles_retries_exclusions_and_outside_units_are_kept() {
         "- arn:aws:iam::111122223333:role/deploy",
         "name: \"111122223333\"",
         "attempts: 5",
+        "workspace: blue",
         "delay: 7s",
         "engine: terraform",
         "external: true\n    after: [app]",

@@ -204,6 +204,45 @@ fn a_module_sees_what_it_saw_and_state_in_the_cache_is_found() {
 }
 
 #[test]
+fn encrypted_state_data_files_and_templates_carry_over() {
+    let config = r#"
+        locals {
+          layers = [for name in ["../base.yaml", "../absent.yaml"] : try(yamldecode(file(name)), {})]
+          data   = merge(flatten([for layer in local.layers : lookup(layer, "parts", [])])...)
+          sizes  = read_terragrunt_config("../sizes/${get_env("SIZE")}.hcl").locals
+        }
+        terraform {
+          source = "../${local.data.module}"
+        }
+        remote_state {
+          backend    = "local"
+          generate   = { path = "backend.tf", if_exists = "overwrite" }
+          config     = { path = "${get_terragrunt_dir()}/kept.tfstate" }
+          encryption = { key_provider = "pbkdf2", passphrase = get_env("PHRASE"), iterations = 200000 }
+        }
+        inputs = {
+          size = local.sizes.count
+          text = templatefile("../motd.tftpl", { names = local.data.names, size = local.sizes.count })
+        }"#;
+    let project = with_terragrunt(Project::empty()).env("PHRASE", "a phrase of enough length").env("SIZE", "large");
+    let project =
+        project.file("app/terragrunt.hcl", config).file("base.yaml", "parts: [{module: box}, {names: [a, b]}]\n");
+    let project = project
+        .file("sizes/small.hcl", "locals {\n  count = 1\n}\n")
+        .file("sizes/large.hcl", "locals {\n  count = 9\n}\n");
+    let project = project.file("motd.tftpl", "%{ for name in names ~}\n  ${name} of ${size}\n%{ endfor ~}\nend\n");
+    let project = project.file("box/main.tf", &recorder(&[("size", "type = number"), ("text", "")]));
+    terragrunt(&project, "run --working-dir app -- apply -auto-approve");
+    assert!(project.read("app/kept.tfstate").contains("encrypted_data"));
+
+    project.orch("import terragrunt --verify").ok().says("their values are copied").says("Verified");
+    assert_holds(
+        &project.read("stacks.yaml"),
+        &["'small': {'count': 1}}[getenv('SIZE')]", "secret(getenv('PHRASE')) | hcl"],
+    );
+}
+
+#[test]
 fn the_units_of_a_stack_file_are_read_without_generating_them() {
     let stack = r#"
         locals {

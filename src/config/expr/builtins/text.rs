@@ -1,5 +1,7 @@
 //! Strings and paths.
 
+use std::sync::LazyLock;
+
 use regex::{Captures, Regex};
 
 use super::{Builtin, Given, MANY, format, text_list};
@@ -94,7 +96,10 @@ pub const FUNCTIONS: &[Builtin] = &[
 ];
 
 fn pattern(given: &Given, text: &str) -> Result<Regex> {
-    Regex::new(text).map_err(|_| given.error("was given an invalid regular expression"))
+    // The engines take a brace that counts nothing as itself.
+    static BRACE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\\[pPx]\{|\\.|\{[0-9]+(,[0-9]*)?\}|\{").unwrap());
+    let text = BRACE.replace_all(text, |found: &Captures| if &found[0] == "{" { r"\{" } else { &found[0] }.to_owned());
+    Regex::new(&text).map_err(|_| given.error("was given an invalid regular expression"))
 }
 
 /// The match if the pattern has no groups, else its groups: by name if they have names.
