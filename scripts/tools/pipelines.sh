@@ -35,9 +35,9 @@ install_gitlab_ci_local() {
     local env=$work/$name/env
     mkdir -p "$work/$name"
     if [ -n "$conda" ]; then
-      from_conda "$env" rsync "nodejs==$node_version"
+      from_conda "$env" curl rsync "nodejs==$node_version"
     else
-      have rsync || die "gitlab-ci-local needs rsync"
+      { have rsync && have curl; } || die "gitlab-ci-local needs rsync, and the pipelines need curl"
       local node=node-v$node_version-$os-${arch/amd/x}
       from_release "https://nodejs.org/dist/v$node_version" "$node.tar.gz" SHASUMS256.txt
       tar -xzf "$work/$node.tar.gz" -C "$work"

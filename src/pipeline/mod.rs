@@ -12,7 +12,7 @@ mod systems;
 use std::path::{Path, PathBuf};
 
 pub use self::output::{Output, recorded_options};
-pub use self::systems::{Settings, System};
+pub use self::systems::{Settings, Share, System, releases};
 use crate::config::Estate;
 use crate::diagnostic::{Kind, Result};
 use crate::files;

@@ -38,12 +38,27 @@ pub struct Settings {
     pub most_jobs: Option<usize>,
 }
 
+/// An env's share of the pipeline.
+pub struct Share {
+    pub env: String,
+    pub stacks: Selection,
+    pub split: Split,
+}
+
 impl System {
     /// The files whose first line may record the options.
     pub fn main_files(self) -> &'static [&'static str] {
         match self {
             System::Github => &[GITHUB_MAIN],
             System::Gitlab => &[GITLAB_MAIN, GITLAB_INCLUDED],
+        }
+    }
+
+    /// The file that prepares each job, which is the user's to edit.
+    pub fn setup_file(self) -> &'static str {
+        match self {
+            System::Github => ".github/actions/orch-setup/action.yml",
+            System::Gitlab => ".gitlab/orch/setup.yml",
         }
     }
 
@@ -95,13 +110,18 @@ fn order_of(estate: &Estate, envs: &[String]) -> Vec<BTreeSet<usize>> {
     needs
 }
 
+/// Where this build's release archives are, if its package says.
+pub fn releases() -> Option<String> {
+    Some(env!("CARGO_PKG_REPOSITORY")).filter(|url| !url.is_empty()).map(|url| format!("{url}/releases/download"))
+}
+
 fn numbers(count: usize) -> String {
     format!("{:?}", Vec::from_iter(1..=count))
 }
 
 impl Settings {
-    /// Each env that has stacks, with them and their split. The envs share the limit on jobs.
-    pub fn splits(&self, estate: &Estate) -> Result<Vec<(String, Selection, Split)>> {
+    /// One for each env that has stacks. They divide the limit on jobs evenly.
+    pub fn shares(&self, estate: &Estate) -> Result<Vec<Share>> {
         let mut envs: Vec<_> = estate.envs.iter().map(|env| (env.clone(), stacks_in(estate, env))).collect();
         envs.retain(|(_, stacks)| !stacks.is_empty());
         if envs.is_empty() {
@@ -117,24 +137,24 @@ impl Settings {
             return Err(error.remedy(format!("each needs {FEWEST_JOBS}; raise `--max-jobs`, or choose envs with `-e`")));
         }
         let runners = if self.distribute { self.runners } else { 1 };
-        let split = |stacks: &Selection| Split::of(estate, stacks, runners, all / count);
-        Ok(envs.into_iter().map(|(env, stacks)| (split(&stacks), env, stacks)).map(|(a, b, c)| (b, c, a)).collect())
+        let share = |(env, stacks)| Share { split: Split::of(estate, &stacks, runners, all / count), env, stacks };
+        Ok(envs.into_iter().map(share).collect())
     }
 
     /// The prefix of each env's role variables, such as `ORCH_PROD`.
     pub fn variables(&self, estate: &Estate) -> Result<Vec<String>> {
-        let envs: Vec<String> = self.splits(estate)?.into_iter().map(|(env, ..)| env).collect();
+        let envs: Vec<String> = self.shares(estate)?.into_iter().map(|share| share.env).collect();
         Ok(ids_of(&envs).iter().map(|id| format!("ORCH_{}", variable(id))).collect())
     }
 
     fn env_facts(&self, estate: &Estate) -> Result<Vec<Json>> {
-        let splits = self.splits(estate)?;
-        let envs: Vec<String> = splits.iter().map(|(env, ..)| env.clone()).collect();
+        let shares = self.shares(estate)?;
+        let envs: Vec<String> = shares.iter().map(|share| share.env.clone()).collect();
         if let Some(unknown) = self.automatic.iter().find(|env| !envs.contains(env)) {
             return Err(Kind::Usage.error(format!("the pipeline has no env `{unknown}`")).suggest(unknown, &envs));
         }
         let (ids, order) = (ids_of(&envs), order_of(estate, &envs));
-        let facts = splits.iter().zip(&ids).zip(order).map(|(((env, _, split), id), after)| {
+        let facts = shares.iter().zip(&ids).zip(order).map(|((Share { env, split, .. }, id), after)| {
             let waves = |stage: &Stage| Part::name_of(&stage.waves);
             let before = [None].into_iter().chain(split.stages.iter().map(|stage| Some(waves(stage))));
             let stages = split.stages.iter().zip(before).map(|(stage, before)| {
@@ -167,6 +187,8 @@ impl Settings {
         let gitlab_branch = branch.map_or("$CI_DEFAULT_BRANCH".into(), quoted);
         let facts = json!({
             "version": env!("CARGO_PKG_VERSION"),
+            "releases": quoted(&releases().unwrap_or_default()),
+            "install": include_str!("../../templates/ci/install.sh").trim_start_matches("# shellcheck shell=sh").trim(),
             "dir": quoted(&repository.dir),
             "prefix": if repository.dir == "." { String::new() } else { format!("{}/", repository.dir) },
             "branch": quoted(branch.unwrap_or("main")),
@@ -190,11 +212,7 @@ impl Settings {
             let path = format!(".github/workflows/orch-{id}.yml");
             output.generate(&path, include_str!("../../templates/ci/github/env.yml"), &facts);
         }
-        output.start(
-            ".github/actions/orch-setup/action.yml",
-            include_str!("../../templates/ci/github/setup.yml"),
-            facts,
-        );
+        output.start(self.system.setup_file(), include_str!("../../templates/ci/github/setup.yml"), facts);
         output
     }
 
@@ -213,7 +231,7 @@ impl Settings {
             let path = format!(".gitlab/orch/env-{id}.yml");
             output.generate(&path, include_str!("../../templates/ci/gitlab/env.yml"), &facts);
         }
-        output.start(".gitlab/orch/setup.yml", include_str!("../../templates/ci/gitlab/setup.yml"), facts);
+        output.start(self.system.setup_file(), include_str!("../../templates/ci/gitlab/setup.yml"), facts);
         output
     }
 }

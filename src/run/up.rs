@@ -249,7 +249,7 @@ impl Session {
             let next = self.plan_for_review(&rest, Some(&dir)).await?;
             let (shown, envs) = (dir.display().to_string(), self.estate.envs.join(","));
             report.next_review = Some((dir, Box::new(next)));
-            if review.task.refuses_local_state {
+            if review.task.renewal.is_some() {
                 review.how_to_renew()
             } else {
                 format!("review {shown}/plan.md, then run `orch all up --plan {shown} -e {envs}`")

@@ -10,7 +10,7 @@ use crate::cli::context::Context;
 use crate::config::{Estate, parse_duration};
 use crate::diagnostic::{Kind, Result, counted, listed};
 use crate::pipeline::simulation::{self, Assumptions};
-use crate::pipeline::{Output, Repository, Settings, System, atlantis, managed, recorded_options};
+use crate::pipeline::{Output, Repository, Settings, Share, System, atlantis, managed, recorded_options, releases};
 use crate::run::parts::{has_local_state, local_state_error};
 
 /// As many as GitHub's free plan runs at once.
@@ -191,10 +191,11 @@ impl Context {
             "store what `orch ci key` prints as the secret ORCH_PLAN_KEY".to_owned(),
             format!("for OIDC, set the variables {}", roles.collect::<Vec<_>>().join(", ")),
         ];
+        let setup = F::SYSTEM.setup_file();
+        steps.extend(releases().is_none().then(|| format!("put orch on the runners, or set ORCH_RELEASES in {setup}")));
         steps.extend(match F::SYSTEM {
             System::Github => vec!["give each env's GitHub environment its required reviewers".into()],
             System::Gitlab => vec![
-                "name an image in .gitlab/orch/setup.yml".into(),
                 "for comments, store a token with the `api` scope as ORCH_GITLAB_TOKEN".into(),
                 "for drift, add a pipeline schedule".into(),
             ],
@@ -254,7 +255,7 @@ impl Context {
             "Assuming {stack} to plan or apply a stack on average, {job} to start a job, and {} in each.",
             counted(engines, "engine")
         )];
-        for (env, stacks, split) in settings.splits(estate)? {
+        for Share { env, stacks, split } in settings.shares(estate)? {
             notes.push(format!("\n{env}"));
             notes.extend(simulation::table(estate, &stacks, &split, &assumed));
         }

@@ -80,7 +80,7 @@ impl Context {
         let units = estate.units.clone();
         let dir_of = |stack: usize| reviews.join(&*units[stack].id.env).join(units[stack].id.flat_name());
         let (dir, conduct) = (dir_of(stack), Conduct::default());
-        let task = Task { refuses_local_state: true, ..Task::default() };
+        let task = Task { refuses_local_state: true, renewal: Some("comment `atlantis plan`"), ..Task::default() };
 
         if step == Step::Plan {
             files::remove(&plan_file)?;
@@ -97,7 +97,7 @@ impl Context {
         let review = Review::open(&dir, task)?;
         if files::read_text(&plan_file).cannot("read", &plan_file)? != review.id() {
             let error = Kind::StaleReview.error("the saved plan is not the one that Atlantis showed");
-            return Err(error.remedy("run `atlantis plan` again"));
+            return Err(error.remedy("comment `atlantis plan` again"));
         }
         let session = self.session_of_review(&review, estate, &conduct)?;
         session.await_neighbours(&review, dir_of)?;

@@ -73,7 +73,9 @@ impl Context {
     }
 
     pub fn up_as_reviewed(&self, dir: &Path, flags: &Applying, conduct: &Conduct) -> Result<u8> {
-        let task = Task { part: flags.part.clone(), verifies: flags.verify, refuses_local_state: flags.remote_state };
+        let is_in_a_job = flags.remote_state || flags.part.is_some();
+        let renewal = is_in_a_job.then_some("start the pipeline anew");
+        let task = Task { part: flags.part.clone(), verifies: flags.verify, refuses_local_state: is_in_a_job, renewal };
         let review = Review::open(dir, task)?;
         let session = self.session_of_review(&review, self.estate(Breadth::WithDependents)?, conduct)?;
         let result = self.supervise(&session, session.up(Some(&review)))?;

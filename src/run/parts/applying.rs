@@ -14,7 +14,7 @@ impl Session {
         let task = &review.task;
         let stacks =
             task.part.as_ref().map_or_else(|| self.targets.clone(), |part| part.of(&self.estate, &self.targets));
-        if task.part.is_some() || task.refuses_local_state {
+        if task.refuses_local_state {
             self.refuse_local_state(&stacks).await?;
         }
         if task.verifies {

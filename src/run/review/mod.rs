@@ -83,6 +83,8 @@ pub struct Task {
     /// Make every check, and apply nothing.
     pub verifies: bool,
     pub refuses_local_state: bool,
+    /// How to get a new plan, where nobody types orch's commands.
+    pub renewal: Option<&'static str>,
 }
 
 pub struct Review {
@@ -208,8 +210,8 @@ impl Review {
     }
 
     pub(super) fn how_to_renew(&self) -> String {
-        if self.task.part.is_some() || self.task.refuses_local_state {
-            return "plan and review again: start the pipeline anew".into();
+        if let Some(renewal) = self.task.renewal {
+            return format!("plan and review again: {renewal}");
         }
         let envs = self.index.borrow().envs.join(",");
         format!("plan and review again: `orch all plan --out {} -e {envs}`", self.dir.display())

@@ -16,17 +16,15 @@ inputs:
 runs:
   using: composite
   steps:
-    - uses: actions/cache@v4
-      with:
-        path: ~/.local/orch
-        key: orch-{{ version }}-${{ runner.os }}-${{ runner.arch }}
-    # Downloading a release binary here is quicker on a cold cache.
     - name: Install orch
       shell: bash
+      env:
+        # Where the release archives are, such as https://github.com/OWNER/REPOSITORY/releases/download
+        ORCH_RELEASES: {{ releases }}
+        ORCH_VERSION: "{{ version }}"
       run: |
-        command -v orch && exit
-        [ -x ~/.local/orch/bin/orch ] || cargo install --locked --root ~/.local/orch tf-orch@{{ version }}
-        echo ~/.local/orch/bin >>"$GITHUB_PATH"
+        {{ install | indent(8) }}
+        dirname "$(command -v orch)" >>"$GITHUB_PATH"
 
     - name: Cache providers, modules and engines
       if: inputs.env != ''

@@ -1,13 +1,16 @@
 # Every job of the orch pipeline extends this. It is yours to edit: `orch ci gitlab` writes it only once.
 # A job sees ORCH_ENV, and ORCH_ROLE: an AWS role ARN, a Google workload identity provider, or an Azure client ID.
 .orch-setup:
-  # Name an image that has orch, git and sh. Without orch, it needs cargo, as rust:1 has.
-  # image: rust:1
+  # The image needs git, and either orch or curl.
+  # image: buildpack-deps:scm
   id_tokens:
     ORCH_ID_TOKEN:
       # Azure expects api://AzureADTokenExchange, unless its federated credential says otherwise.
       aud: $CI_SERVER_URL
   variables:
+    # Where the release archives are, such as https://github.com/OWNER/REPOSITORY/releases/download
+    ORCH_RELEASES: {{ releases }}
+    ORCH_VERSION: "{{ version }}"
     ORCH_CACHE_DIR: $CI_PROJECT_DIR/.orch/cache
   # Providers, modules and engines.
   cache:
@@ -15,8 +18,8 @@
     paths: [.orch/cache/]
     policy: $ORCH_CACHE_POLICY
   before_script:
-    - export PATH="$PATH:$ORCH_CACHE_DIR/orch-{{ version }}/bin"
-    - command -v orch || cargo install --locked --root "$ORCH_CACHE_DIR/orch-{{ version }}" tf-orch@{{ version }}
+    - |
+      {{ install | indent(6) }}
     - |
       if [ -n "${ORCH_ROLE:-}" ]; then
         token=$(mktemp)

@@ -131,3 +131,23 @@ fn odd_names_stay_text_and_unsaved_state_becomes_an_artifact() {
     project.orch("-C infra/live up team/007 -e 1.10 --yes --json").ok().reports("team/007", "unchanged");
     assert_eq!(essence(&http, "1.10/team/007")["outputs"]["late"]["value"], "second<first<>>");
 }
+
+#[test]
+fn a_runner_without_orch_downloads_the_release_and_checks_it() {
+    let project = with_pipeline(pair("late").yaml(&HttpBackend::start().yaml()), ".", "");
+    let release = format!(
+        "mkdir -p $HOME/v{0} && cd $HOME/v{0} && mv $1 orch
+        for target in {{x86_64,aarch64}}-{{unknown-linux-musl,apple-darwin}}; do tar -czf orch-$target.tar.gz orch; done
+        (sha256sum *.gz || shasum -a 256 *.gz) >SHA256SUMS",
+        env!("CARGO_PKG_VERSION")
+    );
+    project.program("bash", ["-c", &release, "bash", project.outside("bin/orch").to_str().unwrap()]).run().ok();
+    let request = [
+        ("CI_PIPELINE_SOURCE", "merge_request_event".into()),
+        ("ORCH_RELEASES", format!("file://{}", project.outside("home").display())),
+    ];
+    pipeline(&project, &request, &["orch-check"]).ok().says("The pipeline is up to date");
+
+    project.program("bash", ["-c", "for file in $HOME/v*/*.gz; do echo >>$file; done"]).run().ok();
+    pipeline(&project, &request, &["orch-check"]).exits(1).says("is corrupt");
+}

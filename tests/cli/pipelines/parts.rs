@@ -42,7 +42,7 @@ fn parts_plan_and_apply_what_one_run_would() {
     project.edit("stacks.yaml", "1}}", "2}}");
     assert_eq!(told(&plan_in_parts(&project)), told(&project.orch("all plan --json").ok()));
     verify(&project);
-    PARTS.iter().for_each(|part| drop(apply(&project, part).ok()));
+    ["1:1/2", "1:2/2", "2-3:1/1"].iter().for_each(|part| drop(apply(&project, part).ok()));
     assert_eq!(late(&http, "e"), "e<c<b2<>>+d<a2>>");
     assert!(!http.ever_held("MOCK"));
 }
@@ -56,7 +56,7 @@ fn a_part_waits_for_the_verification_and_for_the_whole_wave_before_it() {
     apply(&project, "1:1/2").exits(3).says("not verified for `b`, `d`");
     assert_eq!(http.count("POST *"), 0);
 
-    verify(&project);
+    job(&project, "all up --plan review --verify --part 2/2").ok();
     apply(&project, "1:1/2").ok().reports("a", "applied");
     gate(&project, "b1.fail", true);
     apply(&project, "1:2/2").exits(1).reports("b", "failed");
@@ -66,7 +66,7 @@ fn a_part_waits_for_the_verification_and_for_the_whole_wave_before_it() {
 
     gate(&project, "b1.fail", false);
     apply(&project, "1:2/2").ok();
-    apply(&project, "2-3:1/1").ok().reports("e", "applied");
+    apply(&project, "2:2/2").ok().reports("d", "applied");
 }
 
 #[test]
