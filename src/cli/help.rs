@@ -6,7 +6,8 @@ use clap::{Arg, Command, CommandFactory};
 
 use super::context::Context;
 use super::flags::Cli;
-use crate::diagnostic::{IoContext, Result};
+use crate::diagnostic::Result;
+use crate::files;
 
 const OVERVIEW: &str = "\
 Examples:
@@ -86,16 +87,30 @@ fn with_examples(command: Command, parent: &str) -> Command {
     }
 }
 
+/// Left alone, the examples and the exit codes would run together as one paragraph.
+fn man_page(command: &Command) -> String {
+    let mut page = Vec::new();
+    clap_mangen::Man::new(command.clone()).render(&mut page).expect("a Vec takes any write");
+    String::from_utf8_lossy(&page)
+        .replace(".SH EXTRA\nExamples:\n", ".SH EXAMPLES\n.nf\n")
+        .replace("\nExit codes:\n", ".SH \"EXIT STATUS\"\n.nf\n")
+}
+
+fn write_man_pages(command: &Command, dir: &Path) -> Result<()> {
+    let name = command.get_display_name().unwrap_or(command.get_name());
+    files::write_shared(&dir.join(format!("{name}.1")), man_page(command))?;
+    command.get_subcommands().filter(|inner| !inner.is_hide_set()).try_for_each(|inner| write_man_pages(inner, dir))
+}
+
 impl Context {
     pub fn manual(&self, dir: Option<&Path>) -> Result<u8> {
-        let command = command().disable_help_subcommand(true);
+        let mut command = command().disable_help_subcommand(true);
+        command.build();
         let Some(dir) = dir else {
-            let mut page = Vec::new();
-            clap_mangen::Man::new(command).render(&mut page).cannot("write", "the man page".as_ref())?;
-            self.printer.raw(&String::from_utf8_lossy(&page));
+            self.printer.raw(&man_page(&command));
             return Ok(0);
         };
-        std::fs::create_dir_all(dir).and_then(|()| clap_mangen::generate_to(command, dir)).cannot("write to", dir)?;
+        write_man_pages(&command, dir)?;
         Ok(self.tell(vec![format!("Wrote a page for each command to {}.", dir.display())]))
     }
 }

@@ -181,3 +181,54 @@ fn prose(text: &str) -> String {
     }
     pieces.iter().enumerate().map(|(at, piece)| if at % 2 == 1 { code(piece) } else { escaped(piece) }).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::{COMMENT_SIZE, prose, render};
+    use crate::change::{Action, Change};
+    use crate::diagnostic::Kind;
+    use crate::id::StackId;
+    use crate::outcome::{Outcome, Report, Status};
+
+    fn stack(number: usize, random: &mut fastrand::Rng) -> Outcome {
+        let name = format!("stack-{number}");
+        let mut stack = Outcome::new(&StackId::new(&name, "dev"), name, 1);
+        let change = |index: usize| Change {
+            address: format!("a.b[{index}]"),
+            action: Action::Delete,
+            destroys: true,
+            importing: false,
+            moved_from: None,
+            is_leftover: false,
+            after: crate::value::Value::Null,
+            attributes: Vec::new(),
+            because: ["a.b".to_owned()].into(),
+        };
+        (stack.status, stack.changes) = (Status::Planned, (0..random.usize(..3)).map(change).collect());
+        stack.text = format!("  + {}\n", ["é", "`"][number % 2].repeat(random.usize(..500))).repeat(random.usize(..20));
+        if random.usize(..5) == 0 {
+            stack.fail(Kind::Engine.error(format!("failure {number}")).detail(stack.text.clone()));
+        }
+        stack
+    }
+
+    #[test]
+    fn any_run_fits_and_every_deletion_is_listed_or_counted() {
+        let left_out = regex::Regex::new(r"Not shown: (\d+) more destructive").unwrap();
+        for (count, size) in [(1, COMMENT_SIZE), (30, COMMENT_SIZE), (2000, COMMENT_SIZE), (300, COMMENT_SIZE / 4)] {
+            let mut random = fastrand::Rng::with_seed(count as u64);
+            let report = Report::of((0..count).map(|number| stack(number, &mut random)).collect());
+            let page = render("plan", &report, size);
+            assert!(page.len() <= size, "{count} stacks take {} bytes", page.len());
+            let counted = left_out.captures(&page).map_or(0, |found| found[1].parse().unwrap());
+            let deletions: usize = report.stacks.iter().map(|stack| stack.changes.len()).sum();
+            assert_eq!(page.matches("- **delete**").count() + counted, deletions);
+        }
+    }
+
+    #[test]
+    fn a_sentence_cannot_leave_its_cell_or_mention_anybody() {
+        assert_eq!(prose("`a_b` needs <c> @d"), r"`a_b` needs \<c\> @&#8203;d");
+        assert_eq!(prose("`a|b`\n[c](http://d)"), r"\`a\|b\` \[c\](http:&#8203;//d)");
+    }
+}

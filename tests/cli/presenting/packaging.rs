@@ -44,7 +44,7 @@ fn the_projects_own_workflows_pass_actionlint() {
 #[test]
 fn every_command_has_a_man_page() {
     let project = Project::empty();
-    project.orch("man").ok().says(".TH orch 1").says("Refused by a guard");
+    project.orch("man").ok().says(".TH orch 1").says(".SH EXAMPLES").says("\n.SH \"EXIT STATUS\"\n.nf\n  0  Done");
     project.orch("man pages/man1").ok();
     assert!(project.read("pages/man1/orch-all-up.1").contains(r"\-\-keep\-going"));
     assert!(project.exists("pages/man1/orch.1") && project.exists("pages/man1/orch-new-stack.1"));
