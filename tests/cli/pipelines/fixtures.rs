@@ -44,6 +44,11 @@ pub fn pair(output: &str) -> Project {
     with_gate(Project::new(&yaml.replace("OUTPUT", output)).file("node/main.tf", NODE))
 }
 
+/// `b` reads `a`, and `c` shares the first wave with `a`.
+pub fn trio(http: &HttpBackend) -> Project {
+    pair("known").yaml("  c: {source: node, inputs: {label: c}}").yaml(&http.yaml())
+}
+
 /// Three waves: `a` and `b`; `c` and `d`; `e`.
 pub fn diamond(http: &HttpBackend) -> Project {
     let yaml = "

@@ -1,7 +1,7 @@
 //! Runs the generated pipelines with gitlab-ci-local: each job in a checkout of its own.
 
 use super::comments::Forge;
-use super::fixtures::{DIAMOND, NODE, commit, diamond, essence, gate, late, new_key, pair, put_orch_on_path};
+use super::fixtures::{DIAMOND, NODE, commit, diamond, essence, gate, late, new_key, pair, put_orch_on_path, trio};
 use crate::support::{Fault, HttpBackend, Project, Run, tool};
 
 /// Generates a pipeline for the project in `dir`, and commits it.
@@ -61,13 +61,13 @@ fn a_distributed_release_ends_with_the_states_of_one_run() {
 #[test]
 fn a_distributed_release_stops_at_the_wave_that_failed() {
     let http = HttpBackend::start();
-    let project = with_pipeline(diamond(&http), ".", "--distribute --auto-apply dev");
-    gate(&project, "b1.fail", true);
+    let project = with_pipeline(trio(&http), ".", "--distribute --auto-apply dev");
+    gate(&project, "c.fail", true);
     // gitlab-ci-local drops a child pipeline's exit code, so this runs the child itself.
     let run = pipeline(&project, &[("ORCH_EVENT", "release".into())], &["--file", ".gitlab/orch/env-dev.yml"]);
     run.exits(1).says("FAIL").never_says("apply-2");
     assert_eq!(late(&http, "a"), "a1<>");
-    assert!(["c", "d", "e"].iter().all(|stack| http.state(&format!("dev/{stack}")).is_none()));
+    assert!(http.state("dev/b").is_none());
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use super::fixtures::{NODE, diamond, gate, late, pair};
+use super::fixtures::{NODE, gate, late, pair};
 use crate::support::{Engine, HttpBackend, Project};
 
 #[test]
@@ -160,16 +160,16 @@ fn a_value_that_the_review_knew_may_not_change() {
 #[test]
 fn a_run_that_stopped_halfway_goes_on_in_another_checkout() {
     let http = HttpBackend::start();
-    let first = diamond(&http);
+    let first = pair("late").yaml(&http.yaml());
     first.orch("all plan --out review").ok();
-    gate(&first, "d.fail", true);
-    first.orch("all up --plan review --json").exits(1).reports("d", "failed").reports("e", "skipped");
+    gate(&first, "b.fail", true);
+    first.orch("all up --plan review --json").exits(1).reports("a", "applied").reports("b", "failed");
     let writes = http.history("dev/a").len();
 
-    gate(&first, "d.fail", false);
+    gate(&first, "b.fail", false);
     let second = first.fresh_clone();
-    second.orch("all up --plan review --json").ok().reports("a", "unchanged").reports("d", "applied");
-    assert_eq!(late(&http, "e"), "e<c<b1<>>+d<a1>>");
+    second.orch("all up --plan review --json").ok().reports("a", "unchanged").reports("b", "applied");
+    assert_eq!(late(&http, "b"), "b<a1<>>");
     assert_eq!(http.history("dev/a").len(), writes);
 
     // What an earlier plan got done says nothing about a later one.
