@@ -48,7 +48,7 @@ pub fn translate(disk: &Disk, dir: &Path, values: Option<Term>) -> (Draft, BTree
         let mut frozen = Reading::new(disk, dir);
         frozen.freezes_data = true;
         let mut second = attempt(&frozen, values);
-        if faults(&second) == 0 {
+        if faults(&second) < faults(&draft) {
             second.note(
                 &draft.span,
                 "data files decide this unit's shape, so their values are copied, and later edits to them are not seen",
