@@ -14,13 +14,17 @@ pub fn is_placeholder(term: &Term) -> bool {
         let states = r"\b(todo|tbd|pending|unknown)\b|not[-_ ](yet|set|applied|created)";
         Regex::new(&format!("(?i){words}|{states}|xxx|000000|12345")).unwrap()
     });
-    term.find(&mut |part| part.as_str().filter(|text| SIGNS.is_match(text))).is_some() && !term.reads_outputs()
+    term.find(&mut |part| {
+        if let Term::Scalar(value) = part { value.as_text().filter(|text| SIGNS.is_match(text)) } else { None }
+    })
+    .is_some()
+        && !term.reads_outputs()
 }
 
 /// Whether a value says "none" or "off", which nobody writes as a placeholder for something real.
 pub fn is_empty(term: &Term) -> bool {
     match term {
-        Term::Scalar(value) => value.as_str().is_none_or(str::is_empty),
+        Term::Scalar(value) => value.as_text().is_none_or(|text| ["", "0", "false"].contains(&text.as_str())),
         Term::List(_) | Term::Map(_) => term.parts().all(is_empty),
         _ => false,
     }

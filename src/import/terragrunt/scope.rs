@@ -92,8 +92,13 @@ impl Frame {
 }
 
 impl<'r> Scope<'r> {
+    /// A file without its includes.
+    pub fn alone(reading: &'r Reading<'r>, path: &Path, values: Option<Term>) -> Result<Scope<'r>, Term> {
+        Ok(Scope { reading, own: Frame::read(reading.disk, path)?, includes: Vec::new(), values })
+    }
+
     pub fn open(reading: &'r Reading<'r>, path: &Path, values: Option<Term>) -> Result<Scope<'r>, Term> {
-        let mut scope = Scope { reading, own: Frame::read(reading.disk, path)?, includes: Vec::new(), values };
+        let mut scope = Scope::alone(reading, path, values)?;
         let mut includes = Vec::new();
         for (block, frame) in scope.included_by(&scope.own)? {
             let merge = match block.text("merge_strategy").as_deref() {

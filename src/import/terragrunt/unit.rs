@@ -69,7 +69,13 @@ fn attempt(reading: &Reading, values: Option<Term>) -> Draft {
     let _ = reading.role.set(open().map_or(Term::NULL, |scope| scope.role()));
     match open() {
         Ok(scope) => fill(&mut draft, &scope.config(), &scope),
-        Err(failed) => draft.lacks("", &failed, &draft.span.clone()),
+        Err(failed) => {
+            draft.lacks("", &failed, &draft.span.clone());
+            // The unit keeps its place in the graph, as far as its own file tells it.
+            if let Ok(scope) = Scope::alone(reading, &path, values.clone()) {
+                dependency::add_needs(&mut draft, &scope.config(), &scope);
+            }
+        }
     }
     if let Some(problem) = reading.breakage.get().and_then(Term::problem) {
         draft.report("", problem);

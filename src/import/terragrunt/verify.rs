@@ -103,11 +103,12 @@ fn input_differences<'a>(theirs: &'a Value, ours: &'a Resolved) -> impl Iterator
         !ours.outranked.contains(name) && !name.starts_with("orch_secret_") && !arguments.contains(&format!("{name}="))
     };
     ours.module.variables.iter().filter(move |(name, _)| is_compared(name)).filter_map(|(name, variable)| {
-        let expected = theirs
-            .get("inputs")
-            .and_then(|inputs| inputs.get(name))
-            .map(|value| as_through_environment(value.clone(), variable));
+        let given = theirs.get("inputs").and_then(|inputs| inputs.get(name));
+        let expected = given.map(|value| as_through_environment(value.clone(), variable));
         let agrees = match (ours.inputs.get(name), expected) {
+            (Some(Value::String(text)), _) if matches!(given, Some(Value::Number(_))) => {
+                given.map(rounded) == Some(rounded(&Value::Number(text.clone())))
+            }
             (Some(value), Some(expected)) => value.has_unknown() || rounded(value) == rounded(&expected),
             (value, expected) => value.is_none() && expected.is_none(),
         };

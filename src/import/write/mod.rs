@@ -92,7 +92,7 @@ pub fn project(drafts: &[Draft], disk: &Disk, tool: Tool) -> BTreeMap<String, St
             })
         };
         let is_shared = !OF_ONE_STACK.contains(&key) && !(key == "inputs" && reads_outputs());
-        let rules = Rules { is_shared, appends: ["var_files", "protect", "hooks"].contains(&key) };
+        let rules = Rules { is_shared, appends: ["var_files", "inputs_from", "protect", "hooks"].contains(&key) };
         let keys: Vec<&str> = std::iter::once(key).chain(path.1.iter().map(String::as_str)).collect();
         for (layer, value) in layers::place(&wishes, rules) {
             *layers.entry(layer).or_insert(Yaml::Map(Vec::new())).at(&keys) = value;

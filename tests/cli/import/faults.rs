@@ -50,7 +50,11 @@ fn nothing_is_dropped_without_a_word() {
         ("hook", hook, "hook `h` runs at `init`"),
         ("option", option, "cannot pass `-state`"),
         ("source", "terraform {\n  source = \"../nowhere\"\n}", "nowhere is not a directory"),
-        ("include", "include {\n  path = \"../absent.hcl\"\n}", "absent.hcl does not exist"),
+        (
+            "include",
+            "include {\n  path = \"../absent.hcl\"\n}\ndependencies {\n  paths = [\"../fine\"]\n}",
+            "absent.hcl does not exist",
+        ),
         ("gone", &needs("nowhere", ""), "where there is no unit"),
         ("output", &needs("fine", ""), "has no output `absent`"),
         ("skips", &needs("fine", "skip_outputs = true\n  mock_outputs = { absent = \"vpc-1\" }"), "would be applied"),
@@ -65,6 +69,7 @@ fn nothing_is_dropped_without_a_word() {
         project.orch(["plan", dir]).exits(3).says(message);
     }
     project.orch("check").ok();
+    assert!(graph(&project).contains(&"include@dev: fine".to_owned()));
 }
 
 #[test]

@@ -35,8 +35,8 @@ fn add_unit(project: &Project, dir: &str, more: &str) {
 fn estate() -> Project {
     let module = recorder(&[
         ("team", ""),
-        ("name", "default = 1"),
-        ("size", "default = 1"),
+        ("name", "type = any\ndefault = 1"),
+        ("size", "type = any\ndefault = 1"),
         ("tags", "type = any\ndefault = 1"),
     ]);
     Project::empty()
@@ -109,20 +109,39 @@ fn however_settings_are_shared_each_stack_gets_the_inputs_of_its_unit() {
     ];
     for seed in 0..6 {
         let (project, mut random, mut units) = (estate(), fastrand::Rng::with_seed(seed), Vec::new());
-        let usual = random.usize(..choices.len());
+        project.write("2.json", r#"{"size": 2, "name": 7}"#);
+        project.write("3.json", r#"{"size": 3}"#);
+        project.write("4.json", r#"{"size": 4}"#);
+        let usual = [random.usize(..choices.len()), random.usize(1..5)];
         for dir in
             ["dev", "qa", "prod"].iter().flat_map(|env| ["a", "b", "c", "d"].map(|stack| format!("{env}/{stack}")))
         {
-            let tags = choices.get(if random.u8(..10) < 6 { usual } else { random.usize(..=choices.len()) });
-            add_unit(&project, &dir, &tags.map(|tags| format!("inputs = {{ tags = {tags} }}")).unwrap_or_default());
-            units.push((dir, tags.cloned().unwrap_or(json!(1))));
+            let mut pick = |usual: usize, range| if random.u8(..10) < 6 { usual } else { random.usize(range) };
+            let (tags, size) = (choices.get(pick(usual[0], 0..choices.len() + 1)), pick(usual[1], 1..5));
+            let data = if size > 1 { format!("jsondecode(file(\"../../{size}.json\"))") } else { "{}".into() };
+            add_unit(
+                &project,
+                &dir,
+                &format!("inputs = merge({data}, {})", tags.map_or(json!({}), |tags| json!({"tags": tags}))),
+            );
+            units.push((
+                dir,
+                [
+                    ("tags", tags.cloned().unwrap_or(json!(1))),
+                    ("size", json!(size)),
+                    ("name", json!(if size == 2 { 7 } else { 1 })),
+                ],
+            ));
         }
         project.orch("import terragrunt").ok();
-        for (dir, tags) in units {
+        for (dir, inputs) in units {
             let (env, stack) = dir.split_once('/').unwrap();
-            let explained = project.orch(["explain", stack, "tags", "-e", env, "--json"]).ok();
-            let found: Value = serde_json::from_str(explained.json()["values"][0]["value"].as_str().unwrap()).unwrap();
-            assert_eq!(found, tags, "seed {seed}, {dir}\n{}", project.read("stacks.yaml"));
+            let explained = project.orch(["explain", stack, "-e", env, "--json"]).ok().json();
+            for (name, expected) in inputs {
+                let entry = explained["values"].as_array().unwrap().iter().find(|entry| entry["name"] == name).unwrap();
+                let found: Value = serde_json::from_str(entry["value"].as_str().unwrap()).unwrap();
+                assert_eq!(found, expected, "seed {seed}, {dir}, {name}\n{}", project.read("stacks.yaml"));
+            }
         }
     }
 }

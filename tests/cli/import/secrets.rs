@@ -63,9 +63,10 @@ fn a_placeholder_for_an_output_becomes_a_mock() {
           d = can(dependency.vpc.outputs.id) ? dependency.vpc.outputs.id : "fake-d"
           e = coalesce(dependency.vpc.outputs.id, "dummy-e")
           f = try(dependency.vpc.outputs.optional, [])
+          h = try(dependency.vpc.outputs.id, 123456789012)
           g = try(upper(dependency.vpc.outputs.id), "MOCK-G")
         }"#;
-    let module = recorder(&["a", "b", "c", "d", "e", "f", "g"].map(|name| (name, "default = 1")));
+    let module = recorder(&["a", "b", "c", "d", "e", "f", "g", "h"].map(|name| (name, "default = 1")));
     let project = Project::empty().file("app/terragrunt.hcl", config).file("vpc/terragrunt.hcl", "");
     let project = project.file("app/main.tf", &module).file("vpc/main.tf", &module);
     project.orch("import terragrunt").ok().says("became a `mock=`");
@@ -77,6 +78,7 @@ fn a_placeholder_for_an_output_becomes_a_mock() {
         "e: ${{ output('vpc.id', mock='dummy-e') }}",
         "f: ${{ output('vpc.optional', default=[]) }}",
         "g: ${{ upper(output('vpc.id')) }}",
+        "h: ${{ output('vpc.id', mock=123456789012) }}",
     ];
     assert_holds(&project.read("stacks.yaml"), &expected);
     project.orch("up app --yes").exits(3).says("vpc.id");
