@@ -65,6 +65,8 @@ fn text_dot_and_mermaid_name_the_outputs_on_each_edge() {
 
 #[test]
 fn in_the_picture_no_box_hides_another_or_an_edge() {
+    // Each curve ends just left of a column, and a straight line goes on from there.
+    let straight = regex::Regex::new(r"([\d.]+)H([\d.]+)").unwrap();
     for seed in 0..8 {
         let mut random = fastrand::Rng::with_seed(seed);
         let after = |stack: usize, random: &mut fastrand::Rng| {
@@ -96,8 +98,6 @@ fn in_the_picture_no_box_hides_another_or_an_edge() {
 
         let edges: Vec<_> = picture.descendants().filter(|node| node.has_attribute("data-from")).collect();
         assert_eq!(edges.len(), afters.concat().len());
-        // Each curve ends just left of a column, and a straight line goes on from there.
-        let straight = regex::Regex::new(r"([\d.]+)H([\d.]+)").unwrap();
         for path in edges.iter().map(|edge| edge.attribute("d").unwrap()) {
             let ends =
                 straight.captures_iter(path).map(|end| covering(end[2].parse().unwrap(), end[1].parse().unwrap()));
