@@ -6,6 +6,7 @@
 
 mod capture;
 pub mod census;
+mod child;
 pub mod memory;
 mod scratch;
 mod server;
@@ -15,15 +16,17 @@ pub mod watchdog;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashMap;
 use std::fs::File;
-use std::os::unix::process::CommandExt;
+use std::io;
 use std::path::Path;
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal};
 use tokio::sync::Notify;
 
 pub use self::capture::Captured;
+use self::child::Child;
+pub use self::child::detach;
 pub use self::scratch::{Scratch, Temporary};
 pub use self::server::Server;
 pub use self::slots::Slot;
@@ -109,17 +112,6 @@ fn send(pid: u32, to_group: bool, signal: Signal) {
         } else {
             rustix::process::kill_process(pid, signal)
         };
-    }
-}
-
-/// Starts the command in a session of its own, deaf to hangups.
-pub fn detach(command: &mut Command) -> &mut Command {
-    // SAFETY: `setsid` and `signal` are async-signal-safe, and nothing else runs between fork and exec.
-    unsafe {
-        command.pre_exec(|| {
-            libc::signal(libc::SIGHUP, libc::SIG_IGN);
-            rustix::process::setsid().map(drop).map_err(Into::into)
-        })
     }
 }
 
@@ -239,28 +231,28 @@ impl Processes {
     /// Runs an engine with orch's own stdin, stdout and stderr. At a terminal it stays in the foreground.
     pub async fn run_attached(&self, mut command: Command, pid_file: &Path) -> Result<ExitStatus> {
         self.unless_stopped(async {}).await?;
-        self.terminal_lent.set(std::io::IsTerminal::is_terminal(&std::io::stdin()));
+        self.terminal_lent.set(io::IsTerminal::is_terminal(&io::stdin()));
         if !self.terminal_lent.get() {
             detach(&mut command);
         }
-        let (mut child, pid) = self.start(command, Role::Engine, false, Some(pid_file))?;
+        let (mut child, pid) = self.enrol(Child::start(&mut command), &command, Role::Engine, false, Some(pid_file))?;
         let status = child.wait().await.cannot("wait for", Path::new("the engine"));
         self.terminal_lent.set(false);
         self.retire(pid, Some(pid_file));
         status
     }
 
-    fn start(
+    fn enrol(
         &self,
-        command: Command,
+        started: io::Result<Child>,
+        command: &Command,
         role: Role,
         urgent: bool,
         pid_file: Option<&Path>,
-    ) -> Result<(tokio::process::Child, u32)> {
-        let program = command.get_program().display().to_string();
-        let started = tokio::process::Command::from(command).spawn();
+    ) -> Result<(Child, u32)> {
+        let program = command.get_program().display();
         let child = started.map_err(|error| Kind::Command.error(format!("cannot start `{program}`: {error}")))?;
-        let pid = child.id().unwrap_or_default();
+        let pid = child.pid;
         self.running.borrow_mut().insert(pid, Running { role, urgent, interrupted: false });
         self.tell_watchdog(if role == Role::Script { Notice::StartedGroup } else { Notice::Started }, pid);
         pid_file.into_iter().for_each(|path| census::write_pid_file(path, pid));
@@ -301,11 +293,9 @@ impl Processes {
         }
         let scratch = self.scratch()?.path();
         let (mut stdout, stderr) = (Captured::new(scratch)?, Captured::new(scratch)?);
-        job.command.stdin(Stdio::null()).stdout(stdout.writer()?).stderr(stderr.writer()?);
-        if job.role != Role::Helper {
-            detach(&mut job.command);
-        }
-        let (mut child, pid) = self.start(job.command, job.role, job.urgent, job.pid_file)?;
+        let child =
+            Child::start_writing(&mut job.command, [stdout.writer()?, stderr.writer()?], job.role != Role::Helper);
+        let (mut child, pid) = self.enrol(child, &job.command, job.role, job.urgent, job.pid_file)?;
 
         let (started, mut on_line, mut peak, mut timed_out) = (Instant::now(), on_line, 0, false);
         let status = loop {

@@ -1,12 +1,12 @@
 //! A provider that orch starts for its engines.
 
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
 use super::watchdog::Notice;
-use super::{Captured, Processes, detach, send};
+use super::{Captured, Child, Processes, send};
 use crate::diagnostic::{IoContext, Result};
 
 /// As long as the engines wait for a provider to announce itself.
@@ -15,7 +15,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 /// It has a session of its own, which no interrupt reaches, and is killed with its children when this is dropped.
 pub struct Server<'a> {
     processes: &'a Processes,
-    child: tokio::process::Child,
+    child: Child,
     pub pid: u32,
     stdout: Captured,
     pub stderr: Captured,
@@ -25,9 +25,9 @@ impl Processes {
     pub fn serve(&self, mut command: Command) -> Result<Server<'_>> {
         let scratch = self.scratch()?.path();
         let (stdout, stderr) = (Captured::new(scratch)?, Captured::new(scratch)?);
-        detach(&mut command).stdin(Stdio::null()).stdout(stdout.writer()?).stderr(stderr.writer()?);
-        let child = tokio::process::Command::from(command).spawn().cannot("start", "a provider".as_ref())?;
-        let pid = child.id().unwrap_or_default();
+        let child = Child::start_writing(&mut command, [stdout.writer()?, stderr.writer()?], true);
+        let child = child.cannot("start", "a provider".as_ref())?;
+        let pid = child.pid;
         self.tell_watchdog(Notice::StartedProvider, pid);
         Ok(Server { processes: self, child, pid, stdout, stderr })
     }
@@ -52,8 +52,10 @@ impl Server<'_> {
 impl Drop for Server<'_> {
     fn drop(&mut self) {
         // Once it has been waited for, its number may be another's.
-        if self.child.id().is_some() {
+        if let Ok(None) = self.child.try_wait() {
             send(self.pid, true, Signal::KILL);
+            let mut child = self.child.clone();
+            tokio::spawn(async move { child.wait().await });
         }
         self.processes.tell_watchdog(Notice::Ended, self.pid);
     }
