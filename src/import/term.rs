@@ -313,7 +313,7 @@ impl Term {
 /// A number as the engines print it: `1.10` is 1.1, and `1e3` is 1000.
 fn canonical(number: &str) -> String {
     match number.parse::<f64>() {
-        Ok(float) if float == 0.0 => "0".into(),
+        Ok(0.0) => "0".into(),
         Ok(float) if number.contains(['e', 'E']) && float.is_finite() => float.to_string(),
         _ if number.contains('.') => number.trim_end_matches('0').trim_end_matches('.').into(),
         _ => number.into(),

@@ -55,9 +55,8 @@ pub fn translate(project: &Project, env: &str, dir: &Path) -> Draft {
 /// The files of a directory that go into the build.
 fn built_files(dir: &Path) -> Vec<PathBuf> {
     let is_built = |entry: &walkdir::DirEntry| {
-        entry.depth() == 0
-            || !entry.is_hidden()
-                && !(entry.depth() == 1 && ["tfvars", "config", "test"].contains(&files::name(entry.path())))
+        let is_for_terraspace = entry.depth() == 1 && ["tfvars", "config", "test"].contains(&files::name(entry.path()));
+        entry.depth() == 0 || !(entry.is_hidden() || is_for_terraspace)
     };
     let walk = walkdir::WalkDir::new(dir).sort_by_file_name().into_iter().filter_entry(is_built).flatten();
     walk.map(walkdir::DirEntry::into_path)

@@ -91,7 +91,7 @@ pub fn project(drafts: &[Draft], disk: &Disk, tool: Tool) -> BTreeMap<String, St
                 draft.settings.get(&(key, path.1.first().cloned().unwrap_or_default())).is_some_and(Term::reads_outputs)
             })
         };
-        let is_shared = !OF_ONE_STACK.contains(&key) && !(key == "inputs" && reads_outputs());
+        let is_shared = !(OF_ONE_STACK.contains(&key) || key == "inputs" && reads_outputs());
         let rules = Rules { is_shared, appends: ["var_files", "inputs_from", "protect", "hooks"].contains(&key) };
         let keys: Vec<&str> = std::iter::once(key).chain(path.1.iter().map(String::as_str)).collect();
         for (layer, value) in layers::place(&wishes, rules) {
