@@ -154,6 +154,8 @@ impl<'a> Evaluator<'a> {
 
     /// A string's literal parts, and its expressions' values as text, or `None` where unknown.
     pub fn pieces<'t>(&mut self, text: &'t str, span: &Span) -> Result<Vec<(Piece<'t>, Option<String>)>> {
+        // Each expression is sought after the one before it.
+        let mut rest = span.clone();
         let evaluated = split(text, span)?.into_iter().map(|piece| {
             let text = match piece {
                 Piece::Literal(literal) => {
@@ -162,8 +164,11 @@ impl<'a> Evaluator<'a> {
                     Some(literal.to_owned())
                 }
                 Piece::Expression(source) => {
-                    let value = self.expression(source, span)?;
-                    as_text(&value).map_err(|error| error.at(&span.narrowed_to(source)))?
+                    let place = rest.narrowed_to(source);
+                    if place.text() == source {
+                        rest.range.start = place.range.end;
+                    }
+                    as_text(&self.expression(source, &place)?).map_err(|error| error.at(&place))?
                 }
             };
             Ok((piece, text))
