@@ -54,7 +54,7 @@ impl Session {
             let _ = Box::pin(self.initialise_early(&offline, stack)).await;
             self.log_of(id).close();
         };
-        futures_util::stream::iter(later).for_each_concurrent(room, |stack| warm(stack)).await;
+        futures_util::stream::iter(later).for_each_concurrent(room, &warm).await;
     }
 
     /// Only where nothing that `init` sees waits on an upstream or on a hook.
