@@ -34,6 +34,8 @@ jobs:
             ~/.cargo/registry
             target/debug
           key: cargo-${{ runner.os }}-${{ env.RUSTUP_TOOLCHAIN }}-${{ hashFiles('Cargo.lock') }}
+      # The test of a `noexec` mount makes one in a user namespace.
+      - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run
 
   install:

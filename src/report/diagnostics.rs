@@ -17,10 +17,13 @@ fn excerpt(span: &Span) -> (String, std::ops::Range<usize>) {
     static SETTING: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r#"([\w-]+)["']?\s*[:=]\s*("[^"]*"|'[^']*'|[^\s,{}\[][^,{}]*)|://[^/:@\s]*:([^/\s]*)@"#).unwrap()
     });
+    /// How much of a very long line is looked at, on each side. Far less is shown.
+    const REACH: usize = 8 << 10;
     let text = &span.file.text;
     let at = text.floor_char_boundary(span.range.start.min(text.trim_end().len()));
     let start = text[..at].rfind('\n').map_or(0, |newline| newline + 1);
-    let line = text[start..].lines().next().unwrap_or_default();
+    let start = start.max(text.floor_char_boundary(at.saturating_sub(REACH)));
+    let line = text[start..text.floor_char_boundary(at + REACH)].lines().next().unwrap_or_default();
     let mut shown = line.to_owned();
     let starts = line
         .char_indices()

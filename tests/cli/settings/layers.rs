@@ -276,3 +276,15 @@ fn a_lock_file_may_differ_between_envs() {
     project.orch("all init -e prod").ok().says("random 3.7.2");
     assert!(!project.exists("stacks/a/.terraform.lock.hcl"));
 }
+
+#[test]
+fn the_inputs_from_of_each_layer_add_up() {
+    let yaml = r#"
+        inputs_from: ["${{ {'weak': 'project', 'both': 'project'} }}"]
+        stacks:
+          a:
+            inputs_from: ["${{ {'both': 'stack'} }}"]
+    "#;
+    let project = Project::new(yaml).stack("a", "variable \"weak\" {}\nvariable \"both\" {}");
+    project.orch("explain a").ok().says("weak = \"project\"").says("both = \"stack\"");
+}
