@@ -108,6 +108,7 @@ impl Workdir {
     ) -> Result<Workdir> {
         let layout = &engine.host.layout;
         let base = layout.work(&engine.id);
+        super::preview::restore(&base)?;
         files::create_private_dir(&base.join("tree"))?;
         let manifest: Manifest = files::read_cached(&base.join("manifest.json")).unwrap_or_default();
         let dir = base.join("tree").join(&manifest.dir);

@@ -10,7 +10,8 @@ use std::ops::Range;
 
 use hcl_edit::Span as _;
 use hcl_edit::expr::{Traversal, TraversalOperator};
-use hcl_edit::visit::{Visit, visit_traversal};
+use hcl_edit::template::ForTemplateExpr;
+use hcl_edit::visit::{Visit, visit_for_template_expr, visit_traversal};
 use regex::Regex;
 
 use super::Module;
@@ -167,6 +168,12 @@ struct Finder<'a> {
 }
 
 impl Visit for Finder<'_> {
+    /// The library's own walk leaves out the collection of a `%{ for }`.
+    fn visit_for_template_expr(&mut self, directive: &ForTemplateExpr) {
+        self.visit_expr(&directive.collection_expr);
+        visit_for_template_expr(self, directive);
+    }
+
     fn visit_traversal(&mut self, traversal: &Traversal) {
         let name = match traversal.operators.first().map(|operator| operator.value()) {
             Some(TraversalOperator::GetAttr(name)) => name.as_str(),

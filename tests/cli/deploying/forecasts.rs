@@ -142,3 +142,21 @@ fn unknowns_reach_json_and_tofu_files() {
     let replaced = ["json", "tofu"].map(|name| format!("replace terraform_data.{name}"));
     assert_eq!(changes(&project.orch("all plan --json").ok(), "db"), replaced);
 }
+
+#[test]
+fn a_provisional_plan_sees_unknowns_in_template_loops_and_the_real_directory() {
+    let module = r#"
+        variable "key" { type = string }
+        resource "terraform_data" "list" { triggers_replace = "%{ for key in compact([var.key]) }${key}%{ endfor }" }
+        resource "terraform_data" "here" { triggers_replace = [path.cwd, abspath(path.module)] }
+    "#;
+    let project = deployed(reading(KEY_ID, module));
+    rotate_key(&project);
+    // As a run leaves it that is killed during such a plan.
+    std::fs::rename(project.path(".orch/work/dev/db/tree"), project.path(".orch/work/dev/db/parked")).unwrap();
+    project.write(".orch/work/dev/db/tree/stacks/db/main.tf", "rewritten");
+
+    let run = project.orch("all plan --json --out review").ok().says("-> (known after apply) # forces replacement");
+    assert_eq!(changes(&run, "db"), ["replace terraform_data.list"]);
+    project.orch("all up --plan review --json").ok().reports("db", "applied");
+}
