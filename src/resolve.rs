@@ -41,8 +41,8 @@ pub enum Supply {
     Stored(Output),
     /// What the upstream's plan in this run says.
     Planned { output: Output, changes: bool, in_state: bool, doubt: Doubt },
-    /// The upstream is deployed, or planned in this run, and has no such output.
-    Undeclared(Doubt),
+    /// The upstream is deployed, or planned in this run, and has no such output. It `changes` if this run removes it.
+    Undeclared { changes: bool, doubt: Doubt },
     /// There is no value, for this reason.
     Absent(String),
     /// The same, of a stack that orch cannot apply.
@@ -116,11 +116,11 @@ impl World for Resolver<'_> {
                 };
                 if is_open && may_mock && !in_state { Answer::Mock } else { Answer::Value(output.clone()) }
             }
-            Supply::Undeclared(doubt) if call.has_default => {
-                read.doubt = *doubt;
+            Supply::Undeclared { changes, doubt } if call.has_default => {
+                (read.changes, read.doubt) = (*changes, *doubt);
                 Answer::Default
             }
-            Supply::Undeclared(_) => {
+            Supply::Undeclared { .. } => {
                 let Reference { stack, output } = call.reference;
                 let error = call.span.error(format!("stack `{}` has no output `{output}`", stack.name));
                 return Err(error.remedy(format!(

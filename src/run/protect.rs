@@ -1,6 +1,6 @@
 //! `protect` and `--no-destroy`, which outrank any approval.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Session;
 use super::driver::{Order, Route, unvetted};
@@ -9,13 +9,39 @@ use super::review::Review;
 use super::upstream::Forecast;
 use crate::change::Change;
 use crate::diagnostic::{Kind, Result, listed};
+use crate::files;
 use crate::graph::Selection;
 use crate::id::matches_stars;
+use crate::module::{Module, Tree};
 use crate::outcome::{Outcome, Status};
 
 /// A pattern covers what it names, each instance of that, and all that is inside it.
 fn covers(pattern: &str, address: &str) -> bool {
     ["", "[*", ".*"].iter().any(|rest| matches_stars(&format!("{pattern}{rest}"), address))
+}
+
+/// What `pattern` becomes under one `moved` block of `module`, or of a local module that the pattern leads into.
+fn once_moved(tree: &Tree, module: &Module, pattern: &str) -> Vec<String> {
+    let renamed = |(from, to): &(String, String)| {
+        let inside = pattern.strip_prefix(from.as_str()).filter(|rest| rest.starts_with(['.', '[']));
+        inside.map(|rest| format!("{to}{rest}")).or_else(|| covers(pattern, from).then(|| to.clone()))
+    };
+    let mut moved: Vec<String> = module.moves.iter().filter_map(renamed).collect();
+    let Some((name, inner)) = split_call(pattern) else { return moved };
+    let outer = &pattern[..pattern.len() - inner.len()];
+    let calls = module.calls.iter().filter(|(call, _)| matches_stars(name, call));
+    for dir in calls.filter_map(|(_, call)| Some(files::normalize(&module.dir.join(call.local_source()?)))) {
+        let within = tree.modules().filter(|child| child.dir == dir).flat_map(|child| once_moved(tree, child, inner));
+        moved.extend(within.map(|address| format!("{outer}{address}")));
+    }
+    moved
+}
+
+/// `NAME` and `REST` of `module.NAME.REST` or `module.NAME[KEY].REST`.
+fn split_call(pattern: &str) -> Option<(&str, &str)> {
+    let call = pattern.strip_prefix("module.")?;
+    let (name, rest) = call.split_at(call.find(['.', '['])?);
+    Some((name, rest.strip_prefix('.').or_else(|| Some(rest.split_once("].")?.1))?))
 }
 
 impl Session {
@@ -24,28 +50,19 @@ impl Session {
     }
 
     /// The stack's patterns, and the addresses that its `moved` blocks give to what they cover.
-    fn protected_patterns(&self, stack: usize) -> Vec<String> {
-        let mut patterns = self.unit(stack).protection.patterns.clone();
-        let moves = self
-            .sites
-            .known(&stack)
-            .and_then(|site| Some(site.code().ok()?.tree.root.moves.clone()))
-            .unwrap_or_default();
-        for _ in 0..moves.len() {
-            for (from, to) in &moves {
-                let inside = patterns
-                    .iter()
-                    .filter_map(|pattern| pattern.strip_prefix(from.as_str()))
-                    .filter(|rest| rest.starts_with(['.', '[']));
-                let moved: Vec<String> = inside
-                    .map(|rest| format!("{to}{rest}"))
-                    .chain(patterns.iter().any(|pattern| covers(pattern, from)).then(|| to.clone()))
-                    .collect();
-                for pattern in moved {
-                    if !patterns.contains(&pattern) {
-                        patterns.push(pattern);
-                    }
-                }
+    fn protected_patterns(&self, stack: usize) -> BTreeSet<String> {
+        let mut patterns: BTreeSet<String> = self.unit(stack).protection.patterns.iter().cloned().collect();
+        let Some(site) = self.sites.known(&stack) else { return patterns };
+        let Ok(code) = site.code() else { return patterns };
+        let tree = &code.tree;
+        // Each round follows a chain of moves one step further.
+        for _ in tree.modules().flat_map(|module| &module.moves) {
+            let known = patterns.len();
+            let moved: Vec<String> =
+                patterns.iter().flat_map(|pattern| once_moved(tree, &tree.root, pattern)).collect();
+            patterns.extend(moved);
+            if patterns.len() == known {
+                break;
             }
         }
         patterns

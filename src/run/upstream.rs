@@ -84,7 +84,7 @@ impl Session {
                     Supply::Planned { output: output.clone(), changes: *changes, in_state: *in_state, doubt: *doubt }
                 }
                 None if *is_partial && is_declared => self.stored_output(pass, stack, name).await?,
-                _ => Supply::Undeclared(*doubt),
+                _ => Supply::Undeclared { changes: forecast.changes(name), doubt: *doubt },
             },
             Forecast::Untouched => self.stored_output(pass, stack, name).await?,
             Forecast::Deferred => unknown(self.current_state(pass, stack).await?.outputs.contains_key(name), true),
@@ -93,7 +93,7 @@ impl Session {
                 None if is_declared => {
                     Supply::Absent(format!("`{}` was applied in part, without it", self.label(stack)))
                 }
-                None => Supply::Undeclared(Doubt::default()),
+                None => Supply::Undeclared { changes: false, doubt: Doubt::default() },
             },
         })
     }
@@ -127,7 +127,7 @@ impl Session {
         }
         let is_deployed = !state.is_empty();
         if is_deployed && (site.unit.external || site.declares_output(name) == Some(false)) {
-            return Ok(Supply::Undeclared(Doubt::default()));
+            return Ok(Supply::Undeclared { changes: false, doubt: Doubt::default() });
         }
         if is_deployed && self.null_outputs.get(stack, self.find_nulls(stack, &state)).await?.contains(name) {
             return Ok(Supply::Stored(Output::Plain(Value::Null)));

@@ -96,3 +96,23 @@ fn a_dependent_that_cannot_be_planned_yet_is_named_and_guarded_at_its_own_apply(
     project.orch("all up --yes --json").exits(3).says("unchecked").reports("kms", "applied").reports("db", "refused");
     assert_eq!(project.read(".orch-state/dev/db.tfstate"), before);
 }
+
+#[test]
+fn a_pattern_follows_a_move_inside_a_child_module() {
+    let child =
+        "resource \"terraform_data\" \"new\" {}\nmoved {\n from = terraform_data.old\n to = terraform_data.new\n}";
+    let project = Project::new("stacks:\n  db:\n    protect: ['module.data[0].terraform_data.old']")
+        .stack("db", "module \"data\" {\n source = \"../../data\"\n count = 1\n}")
+        .file("data/main.tf", child);
+    deployed(project).orch("down db --yes").exits(3).says("module.data[0].terraform_data.new would be");
+}
+
+#[test]
+fn an_output_that_gives_way_to_its_default_is_a_cause_like_any_other() {
+    let project = pair();
+    project.edit("stacks.yaml", "mock=", "default=");
+    let project = deployed(project);
+    protect_db(&project, "true");
+    project.edit("stacks/kms/main.tf", "output \"id\"", "output \"arn\"");
+    project.orch("up kms --yes").exits(3).says("terraform_data.db would be replaced because kms.id changes");
+}
