@@ -15,6 +15,11 @@ impl Session {
     pub async fn down(&self) -> Result<Report> {
         self.require_consent("add `--yes`")?;
         self.push_all_unsaved().await?;
+        let orphans = self.warn_of_orphans().await;
+        Ok(Report { orphans, ..self.tear_down().await? })
+    }
+
+    async fn tear_down(&self) -> Result<Report> {
         // No stack is a member: every value comes from state, read now, while it is still there.
         let pass = Pass::default();
         let live = RefCell::new(Selection::new());

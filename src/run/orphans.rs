@@ -100,9 +100,9 @@ impl Session {
         checked.await.into_iter().flatten().collect()
     }
 
-    /// Only a run over whole envs speaks of stacks that are not in it.
+    /// An orphan may be a stack of this run under its old name, or may still depend on one.
     pub(super) async fn warn_of_orphans(&self) -> Vec<String> {
-        if !self.options.is_all || self.host.processes.stop_reason().is_some() {
+        if self.host.processes.stop_reason().is_some() {
             return Vec::new();
         }
         let orphans = self.orphans().await;

@@ -48,7 +48,9 @@ impl Session {
         self.check_recorded(&self.targets)?;
         let mut report = self.plan_for_review(&self.targets, out).await?;
         self.warn_of_protected(&report.stacks);
-        report.orphans = self.warn_of_orphans().await;
+        if self.options.is_all {
+            report.orphans = self.warn_of_orphans().await;
+        }
         Ok(report)
     }
 

@@ -96,6 +96,16 @@ fn a_renamed_stack_is_an_orphan_until_it_is_moved() {
 }
 
 #[test]
+fn up_and_down_of_one_stack_name_an_orphan_too() {
+    let project = Project::new("stacks: {db: {source: module}}").file("module/main.tf", PLAIN);
+    project.orch("up db --yes").ok();
+    project.edit("stacks.yaml", "db:", "database:");
+    for command in ["down database --yes", "up database --yes"] {
+        project.orch(command).ok().says("orch mv db NEW");
+    }
+}
+
+#[test]
 fn a_removed_stack_is_named_until_it_is_destroyed_or_forgotten() {
     let (project, http) = on_http();
     project.edit("stacks.yaml", "  db: {source: module}\n", "");
