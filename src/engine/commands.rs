@@ -39,6 +39,10 @@ impl Engine {
         let variables =
             inputs.map(|(inputs, var_files)| self.pass_variables(&mut command, var_files, &inputs.draft().values));
         command.args(words.iter().skip(1));
+        // The engines ignore NO_COLOR. Given this way, the option goes where each subcommand expects it.
+        if std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty()) {
+            command.env("TF_CLI_ARGS", "-no-color");
+        }
         rescue::mark(&self.host.layout, &self.id, &work.dir)?;
         Ok(Prepared { command, _variables: variables.transpose()? })
     }

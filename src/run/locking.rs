@@ -8,7 +8,7 @@ use super::Session;
 use super::driver::{Order, Pass};
 use super::place::Placement;
 use crate::config::ModuleSource;
-use crate::diagnostic::{IoContext, Kind, Result};
+use crate::diagnostic::{IoContext, Kind, Result, counted};
 use crate::engine::{LockFile, Locked, Memo};
 use crate::files;
 use crate::outcome::Report;
@@ -37,7 +37,10 @@ impl Session {
                 }
                 let locks = self.provider_locks(&offline, stack, platforms, &hashes).await?;
                 let path = &self.unit(stack).lock_file;
-                outcome.reason = (!locks.0.is_empty()).then(|| self.layout().shown(path));
+                outcome.reason = Some(match locks.0.len() {
+                    0 => "no providers to lock".into(),
+                    count => format!("{} in {}", counted(count, "provider"), self.layout().shown(path)),
+                });
                 merge_into(&mut written.borrow_mut(), path, locks)
                     .map_err(|error| error.during(self.layout().shown(path)))
             })

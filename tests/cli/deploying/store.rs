@@ -150,7 +150,7 @@ fn a_lock_file_from_another_platform_works_and_is_not_rewritten() {
 #[test]
 fn lock_writes_files_that_the_bare_engine_accepts_and_upgrade_moves_them() {
     let project = many(2, RANDOM).packed_mirror().file("module/versions.tf", &requiring("3.7.2"));
-    project.orch("lock").ok().says(LOCK_FILE);
+    project.orch("lock").ok().says(LOCK_FILE).says("1 provider in");
     project.write("module/versions.tf", &requiring(">= 3.7"));
     project.orch("all init").ok().says("random 3.7.2");
     project.write("module/versions.tf", &requiring(">= 3.8"));

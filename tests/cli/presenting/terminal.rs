@@ -144,6 +144,7 @@ fn colour_needs_a_terminal_and_no_resource_can_drive_one() {
     let raw = coloured.raw_text();
     assert!(raw.contains("\x1b[32m  + resource") && !raw.contains("\x1b]") && !raw.contains("[2J"), "{raw:?}");
     project.command("plan a").without_env("NO_COLOR").run().ok().never_says("\x1b");
+    project.orch("run a -- validate").ok().says("Success").never_says("\x1b");
 }
 
 #[test]
