@@ -127,7 +127,8 @@ impl Estate {
 
     pub fn terragrunt(&self, words: &str) -> Command {
         let mut command = self.command(tool("terragrunt-1.0.6/terragrunt"), "terragrunt", words);
-        command.env("TG_NON_INTERACTIVE", "true");
+        // From an unpacked mirror `init` only links, and Terragrunt's shared cache can crash parallel inits.
+        command.env("TG_NON_INTERACTIVE", "true").env("TG_NO_AUTO_PROVIDER_CACHE_DIR", "true");
         command
     }
 

@@ -27,15 +27,9 @@ impl Race {
         race.terragrunt("apply");
         race.estate.bare(&["init", BARE_APPLY]);
 
-        let candidates = [
-            "",
-            "--parallelism 2",
-            "--parallelism 4",
-            "--no-auto-provider-cache-dir",
-            "--dependency-fetch-output-from-state",
-        ];
+        let candidates = ["", "--parallelism 4", "--dependency-fetch-output-from-state"];
         let time = |settings: &str| seconds(|| run(race.estate.terragrunt(&format!("run --all {settings} -- plan"))));
-        let times = candidates.map(|settings| (time(settings).min(time(settings)), settings));
+        let times = candidates.map(|settings| (time(settings), settings));
         race.settings = times.into_iter().min_by(|a, b| a.0.total_cmp(&b.0)).unwrap().1.into();
         println!("Terragrunt is quickest with: run --all {}", race.settings);
         race

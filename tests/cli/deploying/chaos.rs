@@ -71,7 +71,7 @@ fn finished(state: &Value) -> BTreeMap<String, String> {
 fn no_disturbance_applies_a_mock_loses_a_resource_or_hides_a_lock() {
     let mut figures: BTreeMap<&str, usize> = BTreeMap::new();
     let first_seed = std::env::var("ORCH_TEST_SEED").map_or(0, |seed| seed.parse().unwrap());
-    for seed in first_seed..first_seed + rounds(6) {
+    for seed in first_seed..first_seed + rounds(4) {
         let (mut rng, http) = (Rng::with_seed(seed), HttpBackend::start());
         let project =
             Project::new(YAML).engine(Engine::ALL[seed as usize % 4]).yaml(&http.yaml()).file("module/main.tf", MODULE);

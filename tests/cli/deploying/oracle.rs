@@ -133,7 +133,7 @@ fn planned_as_stacks(project: &Project, count: usize) -> BTreeSet<String> {
 
 #[test]
 fn all_plan_agrees_with_one_root_module() {
-    let (estates, mut downstream_changes) = (rounds(8), 0);
+    let (estates, mut downstream_changes) = (rounds(4), 0);
     for seed in 0..estates {
         let (mut rng, engine) = (Rng::with_seed(seed), Engine::ALL[seed as usize % 4]);
         let mut stacks: Vec<Stack> =

@@ -258,6 +258,11 @@ impl Project {
             .env("TF_CLI_CONFIG_FILE", self.cli_config())
             .env("AWS_EC2_METADATA_DISABLED", "true")
             .env("CHECKPOINT_DISABLE", "1")
+            // Engines and providers are short-lived here, and spend less CPU with fewer collections.
+            .env("GOGC", "400")
+            .env("GOMEMLIMIT", "1GiB")
+            // Terragrunt's shared cache can crash parallel inits.
+            .env("TG_NO_AUTO_PROVIDER_CACHE_DIR", "true")
             .env("NO_COLOR", "1");
         self.env.iter().fold(command, |command, (name, value)| command.env(name, value))
     }
