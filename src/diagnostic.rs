@@ -1,5 +1,6 @@
 //! Errors as data: what went wrong, where, and what mends it.
 
+use std::collections::HashSet;
 use std::fmt::Display;
 use std::ops::Range;
 use std::path::Path;
@@ -133,7 +134,7 @@ impl Error {
 
     /// Fails with all of `errors` at once, so that one run shows every mistake.
     pub fn gather(mut errors: Vec<Error>) -> Result<()> {
-        let mut seen = std::collections::HashSet::new();
+        let mut seen = HashSet::new();
         errors.retain(|error| seen.insert(error.identity()));
         if errors.len() > MAX_ERRORS {
             errors.truncate(MAX_ERRORS);
@@ -150,6 +151,11 @@ impl Error {
     /// Equal for two reports of one mistake.
     pub fn identity(&self) -> (String, Option<(usize, usize)>) {
         (self.message.clone(), self.places.first().map(Span::identity))
+    }
+
+    /// The message, after its file and line if it has any.
+    pub fn placed_message(&self) -> String {
+        self.places.first().map_or_else(|| self.message.clone(), |span| format!("{}: {}", span.place(), self.message))
     }
 
     /// This error and the others that came with it.

@@ -53,6 +53,6 @@ pub fn of_package(dir: &Path) -> io::Result<String> {
     Ok(format!("h1:{}", base64::engine::general_purpose::STANDARD.encode(Sha256::digest(listing))))
 }
 
-fn hex(bytes: &[u8]) -> String {
+pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

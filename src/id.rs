@@ -29,6 +29,10 @@ impl StackId {
     pub fn flat_name(&self) -> String {
         self.name.replace('/', "+")
     }
+
+    pub fn from_flat_name(name: &str, env: &str) -> StackId {
+        StackId::new(&name.replace('+', "/"), env)
+    }
 }
 
 impl fmt::Display for StackId {
@@ -50,6 +54,8 @@ impl Reference {
         if *self.stack.env == *env { plain } else { format!("{plain}@{}", self.stack.env) }
     }
 }
+
+pub const STACK_NAME_RULE: &str = "use letters, digits, `_`, `-`, `.` and `/`, and start no part with `.` or `-`";
 
 /// Names become paths, so no part of one may be empty or climb out of a directory.
 pub fn is_stack_name(name: &str) -> bool {

@@ -1,6 +1,7 @@
 //! What became of each stack in a run.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -154,7 +155,7 @@ pub struct Report {
     /// Stacks that are gone from the project but still have resources.
     pub orphans: Vec<String>,
     /// The plan that an exceeded review left for the next one, and its directory.
-    pub next_review: Option<(std::path::PathBuf, Box<Report>)>,
+    pub next_review: Option<(PathBuf, Box<Report>)>,
 }
 
 impl Report {

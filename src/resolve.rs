@@ -6,12 +6,12 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use crate::config::expr::{Answer, Evaluator, OutputCall, Sight, World};
 use crate::config::{self, Overrides, Unit};
 use crate::diagnostic::{Error, Kind, Result};
-use crate::digest;
 use crate::id::Reference;
 use crate::module::Module;
 use crate::outcome::Origin;
 use crate::secret::Output;
 use crate::value::{Map, Value};
+use crate::{digest, secret};
 
 /// What a plan rests on besides real values.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -214,7 +214,7 @@ impl Draft {
             if module.variables.get(name).is_some_and(|variable| variable.sensitive || variable.ephemeral)
                 && !draft.secret_variables.contains(name)
             {
-                crate::secret::register(value);
+                secret::register(value);
             }
         }
         for (name, entry) in unit.generated().filter(|(name, _)| wanted(name)) {
@@ -228,7 +228,7 @@ impl Draft {
             let outranked = unit.outranked_inputs(module, &draft.generated)?;
             for (name, variable) in module.variables.iter().filter(|(name, _)| !overrides.0.contains_key(*name)) {
                 if let Some(value) = draft.values.remove(name).filter(|_| !outranked.contains(name)) {
-                    let is_hidden = name.starts_with("orch_secret_");
+                    let is_hidden = name.starts_with(secret::VARIABLE_PREFIX);
                     draft.values.insert(
                         name.clone(),
                         if is_hidden { value } else { config::as_through_environment(value, variable) },

@@ -12,6 +12,9 @@ use crate::value::Value;
 
 pub const MASK: &str = "(sensitive)";
 
+/// Starts the name of each variable through which a generated file gets a secret.
+pub const VARIABLE_PREFIX: &str = "orch_secret_";
+
 /// Shorter secrets are masked only where they stand alone in quotes, or every `1` would vanish.
 const SHORTEST_BARE: usize = 4;
 

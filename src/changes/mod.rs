@@ -7,15 +7,13 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use self::git::Base;
-use crate::config::{Estate, ModuleSource, Project, Source, Unit};
+use crate::config::{Checkout, Estate, ModuleSource, Project, Source, Unit};
 use crate::diagnostic::{Result, listed};
 use crate::graph::Selection;
 use crate::id::StackId;
-use crate::layout::PROJECT_FILE;
+use crate::layout::{LEDGER_FILE, PROJECT_FILE};
 use crate::value::Value;
 use crate::{engine, files};
-
-const LOCK_FILE: &str = "stacks.lock";
 
 struct Comparison<'a> {
     base: Rc<Base>,
@@ -36,14 +34,14 @@ pub fn since(estate: &Estate, reference: Option<&str>) -> Result<BTreeMap<usize,
         return Ok(BTreeMap::new());
     }
     let pins = |source: &dyn Source| {
-        let text = source.read(&root.join(LOCK_FILE), LOCK_FILE).unwrap_or_default();
+        let text = source.read(&root.join(LEDGER_FILE), LEDGER_FILE).unwrap_or_default();
         Value::from_json(&text).ok().and_then(|book| book.get("modules").cloned()).unwrap_or_default()
     };
     let mut comparison = Comparison {
         before: Project::load_from(estate.project.layout.clone(), Rc::clone(&base) as Rc<dyn Source>)
             .and_then(|project| project.units_like(estate))
             .ok(),
-        pins: [pins(&*base), pins(&crate::config::Checkout)],
+        pins: [pins(&*base), pins(&Checkout)],
         searched: HashMap::new(),
         base,
         root,
@@ -74,20 +72,12 @@ impl Comparison<'_> {
         if let ModuleSource::Remote(source) = &unit.source {
             let [then, now] = self.pins.each_ref().map(|pins| pins.get(&source.package().to_string()));
             if then != now {
-                return Some(format!("its pin in {LOCK_FILE} changed"));
+                return Some(format!("its pin in {LEDGER_FILE} changed"));
             }
         }
 
-        let mut paths = vec![unit.lock_file.clone()];
-        paths.extend(unit.var_files.iter().map(|file| file.path.clone()));
-        paths.extend(compared.unread_files);
-        if let Some(tree) = &unit.tree {
-            paths.extend(tree.modules().map(|module| module.dir.clone()).chain(tree.reached_paths()));
-            // A module may read a file that an input names.
-            let named = compared.input_texts.iter().map(|text| files::normalize(&tree.root.dir.join(text)));
-            paths.extend(named.filter(|path| !tree.root.dir.starts_with(path)));
-        }
-        let found = paths.iter().find_map(|path| self.difference_in(path))?;
+        let paths = unit.paths(&compared);
+        let found = paths.iter().chain(&compared.unread_files).find_map(|path| self.difference_in(path))?;
         Some(format!("{} changed", files::relative(&found, self.root)))
     }
 
@@ -96,7 +86,7 @@ impl Comparison<'_> {
         let (base, root) = (&self.base, self.root);
         let search = || {
             let is_project_file =
-                |found: &PathBuf| [PROJECT_FILE, LOCK_FILE].iter().any(|name| *found == root.join(name));
+                |found: &PathBuf| [PROJECT_FILE, LEDGER_FILE].iter().any(|name| *found == root.join(name));
             let at = |path: &Path| {
                 let mut under = base.differing.range(path.to_owned()..).take_while(|found| found.starts_with(path));
                 let found = under.find(|found| !is_project_file(found));

@@ -1,5 +1,6 @@
 //! Shell completion, which asks orch itself and so knows the project's names.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use clap_complete::CompletionCandidate;
@@ -7,6 +8,7 @@ use clap_complete::env::Shells;
 
 use crate::config::{Estate, Project};
 use crate::diagnostic::{IoContext, Kind, Result};
+use crate::files;
 use crate::layout::Layout;
 
 /// Set by the shell when it wants completions.
@@ -15,7 +17,7 @@ pub const VARIABLE: &str = "ORCH_COMPLETE";
 fn project() -> Option<Rc<Project>> {
     // The shell passes on the words typed so far.
     let typed = std::env::args_os().skip_while(|word| word != "-C" && word != "--chdir").nth(1);
-    let dir = crate::files::normalize(&std::env::current_dir().ok()?.join(typed.unwrap_or_default()));
+    let dir = files::normalize(&std::env::current_dir().ok()?.join(typed.unwrap_or_default()));
     Project::load(Layout::find(&dir).ok()?).ok().map(Rc::new)
 }
 
@@ -25,7 +27,7 @@ pub fn env_names() -> Vec<CompletionCandidate> {
 
 pub fn stack_names() -> Vec<CompletionCandidate> {
     let Some(project) = project() else { return Vec::new() };
-    let names: std::collections::BTreeSet<String> = match Estate::load(&project, &project.fixed_envs(), &[]) {
+    let names: BTreeSet<String> = match Estate::load(&project, &project.fixed_envs(), &[]) {
         Ok(estate) if !estate.units.is_empty() => estate.units.iter().map(|unit| unit.id.name.to_string()).collect(),
         _ => project.stack_names().map(str::to_owned).collect(),
     };

@@ -1,5 +1,7 @@
 //! What every command starts from, and how it ends.
 
+use std::cell::{Cell, LazyCell};
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use super::flags::{Common, Guards};
@@ -8,6 +10,7 @@ use super::signals::{self, Signals};
 use crate::config::{Estate, Overrides, Project};
 use crate::diagnostic::{IoContext, Kind, Result};
 use crate::event::{Event, Sink};
+use crate::files;
 use crate::graph::Selection;
 use crate::layout::Layout;
 use crate::outcome::Report;
@@ -24,10 +27,10 @@ pub struct Context {
     pub(super) events: Rc<EventStream>,
     /// The terminal and the event stream together.
     sink: Rc<dyn Sink>,
-    has_finished: std::cell::Cell<bool>,
+    has_finished: Cell<bool>,
     /// The stacks that `--changed` selected, with the reasons.
-    pub(super) changed: std::cell::Cell<Option<Vec<serde_json::Value>>>,
-    stop: std::cell::Cell<Option<Stop>>,
+    pub(super) changed: Cell<Option<Vec<serde_json::Value>>>,
+    stop: Cell<Option<Stop>>,
 }
 
 /// Which envs a command looks at, besides those asked for.
@@ -59,7 +62,7 @@ impl Context {
         }
     }
 
-    pub fn cwd(&self) -> Result<std::path::PathBuf> {
+    pub fn cwd(&self) -> Result<PathBuf> {
         std::env::current_dir().cannot("find", "the current directory".as_ref())
     }
 
@@ -102,7 +105,7 @@ impl Context {
         let mut overrides = Overrides::default();
         for pair in &self.common.input {
             let (name, value) = pair.split_once('=').ok_or_else(|| Kind::Usage.error("`--input` takes NAME=VALUE"))?;
-            let modules = || targets.iter().map(|&stack| estate.units[stack].tree.as_ref().map(|tree| &tree.root));
+            let modules = || targets.iter().map(|&stack| estate.units[stack].module());
             if !modules().any(|module| module.is_none_or(|module| module.may_declare_variable(name))) {
                 let error = Kind::Usage.error(format!("no stack of this run has a variable `{name}`"));
                 return Err(error.suggest(name, modules().flatten().flat_map(|module| module.variables.keys())));
@@ -160,7 +163,7 @@ impl Context {
     }
 
     pub fn print_json(&self, document: &impl serde::Serialize) {
-        self.printer.raw(&crate::files::pretty_json(document));
+        self.printer.raw(&files::pretty_json(document));
     }
 
     /// A signal wins, then a failure, a refusal, and changes.
@@ -208,7 +211,7 @@ impl Context {
             extend(&mut document);
             document
         };
-        let document = std::cell::LazyCell::new(document);
+        let document = LazyCell::new(document);
         if let Err(error) = self.events.close(|| document.clone()) {
             self.warn(&format!("the event stream broke off: {error}"));
         }

@@ -9,6 +9,7 @@ use clap_complete::ArgValueCandidates;
 use super::completion::{env_names, stack_names};
 use crate::config::parse_duration;
 use crate::process::memory;
+use crate::run::parts::Part;
 
 /// Plans and applies many OpenTofu or Terraform stacks as one.
 #[derive(Parser)]
@@ -334,7 +335,7 @@ pub enum All {
         many: Many,
         /// Look only at this share of the stacks
         #[arg(long, value_name = "K/N")]
-        part: Option<crate::run::parts::Part>,
+        part: Option<Part>,
         #[command(flatten)]
         conduct: Conduct,
     },

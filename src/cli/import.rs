@@ -1,6 +1,6 @@
 //! `import`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::rc::Rc;
 
@@ -8,7 +8,6 @@ use serde_json::{Value as Json, json};
 
 use super::context::Context;
 use super::flags::Guards;
-use super::selection;
 use crate::config::{Estate, Project, find_on_path};
 use crate::diagnostic::{Error, IoContext, Result, counted, listed};
 use crate::import::{Draft, Imported, Remark, Tool, verify};
@@ -80,7 +79,7 @@ impl Context {
 
     fn verify(&self, tool: Tool, imported: &Imported) -> Result<Report> {
         let estate = load(imported, &self.common.env)?;
-        let targets = selection::without_external(&estate, estate.chosen());
+        let targets = estate.managed();
         let options = Options { is_all: true, keep_going: true, ..Options::default() };
         let session = self.session(estate, targets.clone(), &Guards::default(), options)?;
         let compares = tool == Tool::Terragrunt && find_on_path(verify::PROGRAM).is_some();
@@ -152,7 +151,7 @@ fn unit_json(unit: &Draft) -> Json {
 }
 
 fn envs(imported: &Imported) -> Vec<&str> {
-    let envs: std::collections::BTreeSet<&str> = imported.units.iter().map(|unit| &*unit.id.env).collect();
+    let envs: BTreeSet<&str> = imported.units.iter().map(|unit| &*unit.id.env).collect();
     envs.into_iter().collect()
 }
 
@@ -184,7 +183,7 @@ fn account(imported: &Imported, is_verbose: bool) -> String {
         text += &format!("not translated: {file}:{line}: {message}\n  in {}\n", listed(stacks));
     }
     let partial = units.iter().filter(|unit| !unit.problems.is_empty()).count();
-    let stacks: std::collections::BTreeSet<&str> = units.iter().map(|unit| &*unit.id.name).collect();
+    let stacks: BTreeSet<&str> = units.iter().map(|unit| &*unit.id.name).collect();
     let included = Some(imported.files.len() - 1).filter(|files| *files > 0);
     let included = included.map(|files| format!(" and {}", counted(files, "included file"))).unwrap_or_default();
     format!(

@@ -6,9 +6,10 @@ use super::context::{Breadth, Context};
 use super::flags::{GraphFormat, Many};
 use super::selection::{self, Company};
 use crate::config::Estate;
-use crate::diagnostic::{Error, MAX_ERRORS, Result, counted};
+use crate::diagnostic::{Error, MAX_ERRORS, Result, counted, nearest};
 use crate::outcome::Report;
 use crate::report::{Drawing, json, svg};
+use crate::run;
 
 impl Context {
     pub fn check(&self) -> Result<u8> {
@@ -21,17 +22,14 @@ impl Context {
         let estate = Estate::load(&project, &envs, &[])?;
         let overrides = self.overrides(&estate, &estate.chosen())?;
         let mut errors = Vec::from_iter(estate.check_addresses().err());
-        for unit in estate.chosen().into_iter().map(|stack| &estate.units[stack]).filter(|unit| !unit.external) {
-            errors.extend(crate::run::check_arguments(unit).err());
+        for unit in estate.managed().into_iter().map(|stack| &estate.units[stack]) {
+            errors.extend(run::check_arguments(unit).err());
             errors.extend(unit.present_var_files().err().filter(|_| !unit.is_partial()));
             if let Some(tree) = &unit.tree {
                 errors.extend(unit.check_required_inputs(&tree.root, &overrides).err());
                 for why in tree.modules().filter_map(|module| module.unreadable.as_ref()) {
-                    let place = why.places.first().map(|span| format!("{}: ", span.place())).unwrap_or_default();
-                    self.warn(&format!(
-                        "{place}{}; this module is not checked, and `orch all validate` asks the engine",
-                        why.message
-                    ));
+                    let why = why.placed_message();
+                    self.warn(&format!("{why}; this module is not checked, and `orch all validate` asks the engine"));
                 }
             }
         }
@@ -54,7 +52,7 @@ impl Context {
         let (mut offered, mut taken) = (BTreeMap::new(), BTreeSet::new());
         for unit in estate.units.iter().filter(|unit| !unit.external) {
             offered.extend(unit.inputs(None).map(|(name, entry)| (name, &entry.key)));
-            taken.extend(unit.inputs(unit.tree.as_ref().map(|tree| &*tree.root)).map(|(name, _)| name));
+            taken.extend(unit.inputs(unit.module()).map(|(name, _)| name));
         }
         let declared: BTreeSet<&str> = estate
             .units
@@ -64,7 +62,7 @@ impl Context {
             .map(String::as_str)
             .collect();
         for (name, span) in offered.into_iter().filter(|(name, _)| !taken.contains(name)).take(MAX_ERRORS) {
-            let hint = crate::diagnostic::nearest(name, declared.iter().copied())
+            let hint = nearest(name, declared.iter().copied())
                 .map(|near| format!("; did you mean `{near}`?"))
                 .unwrap_or_default();
             self.warn(&format!("{}: no module declares the input `{name}`{hint}", span.place()));

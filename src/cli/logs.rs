@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Seek, SeekFrom};
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::context::{Breadth, Context};
 use super::selection;
 use crate::diagnostic::{Kind, Result};
+use crate::files;
 use crate::outcome::Report;
 
 /// How far a log has been shown. Each run starts a new file.
@@ -30,9 +31,8 @@ impl Context {
                 .remedy("`plan`, `up` and `down` write one for each stack"));
         }
         if self.printer.is_json {
-            let texts = logs
-                .iter()
-                .filter_map(|(label, path)| Some((label.clone(), crate::files::read_text(path).ok()?.into())));
+            let texts =
+                logs.iter().filter_map(|(label, path)| Some((label.clone(), files::read_text(path).ok()?.into())));
             return Ok(self.finish(&Report::default(), false, |document| {
                 document["logs"] = texts.collect::<serde_json::Map<_, _>>().into()
             }));
@@ -50,7 +50,7 @@ impl Context {
         }
     }
 
-    fn show_new_lines(&self, path: &std::path::Path, prefix: &str, position: &mut Position) -> std::io::Result<()> {
+    fn show_new_lines(&self, path: &Path, prefix: &str, position: &mut Position) -> std::io::Result<()> {
         let mut log = BufReader::new(std::fs::File::open(path)?);
         let found = log.get_ref().metadata()?;
         let file = Some((found.ino(), found.created().ok()));

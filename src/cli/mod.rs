@@ -30,6 +30,7 @@ use crate::engine::arguments;
 use crate::outcome::Report;
 use crate::process::watchdog;
 use crate::run::{Options, Session};
+use crate::{config, files};
 
 /// Runs orch with this process's arguments.
 pub fn main() -> ExitCode {
@@ -93,7 +94,7 @@ fn dispatch(context: &Context, command: Command) -> Result<u8> {
         }
         Command::Completions { shell } => completion::script(&shell).map(print),
         Command::Man { dir } => context.manual(dir.as_deref()),
-        Command::Schema => Ok(print(crate::files::pretty_json(&crate::config::json_schema()))),
+        Command::Schema => Ok(print(files::pretty_json(&config::json_schema()))),
     }
 }
 

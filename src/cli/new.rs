@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use super::context::Context;
 use crate::config::{Estate, ModuleSource};
 use crate::diagnostic::{Kind, Result, listed};
-use crate::files;
+use crate::id::{STACK_NAME_RULE, is_stack_name};
 use crate::layout::{Layout, PROJECT_FILE};
 use crate::outcome::Report;
 use crate::scaffold::{self, Entry, ProjectFile};
+use crate::{files, module};
 
 #[derive(clap::Subcommand)]
 pub enum New {
@@ -36,11 +37,11 @@ pub enum New {
 }
 
 fn check_name(name: &str, noun: &str) -> Result<()> {
-    if crate::id::is_stack_name(name) {
+    if is_stack_name(name) {
         return Ok(());
     }
     let error = Kind::Usage.error(format!("`{name}` cannot name a {noun}"));
-    Err(error.remedy("use letters, digits, `_`, `-`, `.` and `/`, and start no part with `.` or `-`"))
+    Err(error.remedy(STACK_NAME_RULE))
 }
 
 impl Context {
@@ -69,7 +70,7 @@ impl Context {
     fn new_module(&self, name: &str) -> Result<(Vec<PathBuf>, String)> {
         check_name(name, "module")?;
         let dir = self.layout()?.root.join("modules").join(name);
-        if scaffold::holds_module(&dir) {
+        if module::holds_configuration(&dir) {
             return Err(Kind::Usage
                 .error(format!("modules/{name} holds a module already"))
                 .remedy("choose another name"));
@@ -86,7 +87,7 @@ impl Context {
         let bare = original.with(&entry)?;
 
         let dir = layout.root.join("stacks").join(name);
-        let needs_module = source.is_none() && !scaffold::holds_module(&dir);
+        let needs_module = source.is_none() && !module::holds_configuration(&dir);
         let created = if needs_module { scaffold::STACK.write(&dir, name)? } else { Vec::new() };
         let added = self.fill_in(&mut entry, &bare).and_then(|()| original.with(&entry)?.save(&original));
         added.inspect_err(|_| scaffold::take_back(&created))?;

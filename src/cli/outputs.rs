@@ -59,7 +59,7 @@ impl Context {
         let output = state.outputs.get(name).ok_or_else(|| {
             let unit = &session.estate.units[stack];
             let error = Kind::Usage.error(format!("the state of `{stack_name}` has no output `{name}`"));
-            if unit.tree.as_ref().is_some_and(|tree| tree.root.outputs.contains_key(name)) || state.is_empty() {
+            if unit.module().is_some_and(|module| module.outputs.contains_key(name)) || state.is_empty() {
                 error.remedy(format!("it is null, or `{}` has yet to write it", unit.id.command("up")))
             } else {
                 error.suggest(name, state.outputs.keys())

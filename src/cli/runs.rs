@@ -8,6 +8,7 @@ use crate::diagnostic::{Kind, Result, counted};
 use crate::engine::{Goal, arguments};
 use crate::graph::Selection;
 use crate::outcome::Report;
+use crate::report;
 use crate::report::Stream;
 use crate::run::parts::Part;
 use crate::run::{Intent, Options, Session};
@@ -24,13 +25,13 @@ impl Scope<'_> {
         match self {
             Scope::One(name) => {
                 let stacks = selection::exactly(estate, name)?;
-                if selection::without_external(estate, stacks.clone()) != stacks {
+                if estate.without_external(stacks.clone()) != stacks {
                     let error = Kind::Usage.error(format!("stack `{name}` is external: orch only reads its state"));
                     return Err(error.remedy(format!("`orch output {name}` shows its outputs")));
                 }
                 Ok(stacks)
             }
-            Scope::Many(many) => Ok(selection::without_external(estate, context.select(estate, many, company)?)),
+            Scope::Many(many) => Ok(estate.without_external(context.select(estate, many, company)?)),
         }
     }
 }
@@ -117,7 +118,7 @@ impl Context {
         self.say(&format!("{} of {} done.", done.count(), counted(report.stacks.len(), "stack")));
         self.finish(report, false, |document| {
             for (entry, outcome) in document["stacks"].as_array_mut().into_iter().flatten().zip(&report.stacks) {
-                entry["printed"] = crate::report::clean(&outcome.text).into();
+                entry["printed"] = report::clean(&outcome.text).into();
             }
         })
     }
@@ -162,7 +163,7 @@ impl Context {
         let stack = selection::only_one(&session.estate, name)?;
         let (code, text) = self.supervise(&session, session.run_attached(stack, &words))??;
         if !text.is_empty() {
-            self.printer.line(Stream::Results, crate::report::clean(&text).trim_end());
+            self.printer.line(Stream::Results, report::clean(&text).trim_end());
         }
         Ok(self.exit_code(&Report::default(), false).max(code))
     }

@@ -1,9 +1,12 @@
 //! From names, globs and tags to stacks.
 
+use std::collections::BTreeSet;
+
 use serde_json::json;
 
 use super::context::Context;
 use super::flags::Many;
+use crate::changes;
 use crate::config::Estate;
 use crate::diagnostic::{Kind, Result};
 use crate::event::{Event, Sink};
@@ -56,7 +59,7 @@ impl Context {
     pub fn select(&self, estate: &Estate, flags: &Many, company: Company) -> Result<Selection> {
         let mut stacks = many(estate, flags, company)?;
         let Some(reference) = &flags.changed else { return Ok(stacks) };
-        let reasons = crate::changes::since(estate, reference.as_deref())?;
+        let reasons = changes::since(estate, reference.as_deref())?;
         stacks.retain(|stack| reasons.contains_key(stack));
         let mut selected = Vec::new();
         for stack in estate.in_wave_order(&stacks) {
@@ -89,15 +92,10 @@ fn many(estate: &Estate, flags: &Many, company: Company) -> Result<Selection> {
         Company::Dependents => &estate.graph.with_dependents(&stacks) & &chosen,
         Company::Nothing => stacks,
     };
-    let tags = || chosen.iter().flat_map(|&stack| &estate.units[stack].tags).collect::<std::collections::BTreeSet<_>>();
+    let tags = || chosen.iter().flat_map(|&stack| &estate.units[stack].tags).collect::<BTreeSet<_>>();
     if let Some(unused) = flags.tag.iter().find(|tag| !tags().contains(tag)) {
         return Err(Kind::Usage.error(format!("no stack has the tag `{unused}`")).suggest(unused, tags()));
     }
     stacks.retain(|&stack| flags.tag.is_empty() || estate.units[stack].tags.iter().any(|tag| flags.tag.contains(tag)));
     Ok(&stacks - &all_named(estate, &flags.exclude)?)
-}
-
-pub fn without_external(estate: &Estate, mut stacks: Selection) -> Selection {
-    stacks.retain(|&stack| !estate.units[stack].external);
-    stacks
 }

@@ -14,7 +14,7 @@ use crate::diagnostic::{IoContext, Kind, Result, counted};
 use crate::engine::rescue;
 use crate::event::{Log, Sink};
 use crate::files;
-use crate::id::StackId;
+use crate::id::{StackId, is_env_name, is_stack_name};
 use crate::outcome::Report;
 use crate::process::memory;
 use crate::report::{Stream, clean};
@@ -29,7 +29,7 @@ impl Context {
 
     fn session_for_all(&self, breadth: Breadth) -> Result<Session> {
         let estate = self.estate(breadth)?;
-        let targets = selection::without_external(&estate, estate.chosen());
+        let targets = estate.managed();
         self.plain_session(estate, targets)
     }
 
@@ -151,7 +151,7 @@ impl Context {
 /// A stack that need not be in the project: `name`, or `name@env`.
 fn stack_id(text: &str, estate: &Estate) -> Result<StackId> {
     let (name, env) = text.split_once('@').unwrap_or((text, &estate.envs[0]));
-    if !crate::id::is_stack_name(name) || !crate::id::is_env_name(env) {
+    if !is_stack_name(name) || !is_env_name(env) {
         return Err(Kind::Usage.error(format!("`{text}` cannot name a stack")));
     }
     Ok(StackId::new(name, env))

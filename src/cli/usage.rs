@@ -7,6 +7,7 @@ use clap::builder::StyledStr;
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 
 use crate::diagnostic::Kind;
+use crate::files;
 use crate::outcome::Report;
 use crate::report::{Printer, json};
 
@@ -73,7 +74,7 @@ pub fn complain(mut error: clap::Error, words: &[OsString]) -> ExitCode {
         let words: Vec<&str> = text.split("\n\n").take(1).flat_map(str::split_whitespace).collect();
         let error = Kind::Usage.error(words.join(" ").trim_start_matches("error: "));
         let report = Report::stopped_by(error.remedy(tip.unwrap_or_else(|| "see `orch --help`".into())));
-        Printer::new(true).raw(&crate::files::pretty_json(&json::run(&command, 1, &report)));
+        Printer::new(true).raw(&files::pretty_json(&json::run(&command, 1, &report)));
     }
     ExitCode::FAILURE
 }

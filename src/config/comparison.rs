@@ -8,7 +8,9 @@ use super::unit::Survey;
 use super::{Estate, Project, Unit};
 use crate::diagnostic::Result;
 use crate::digest::Hasher;
+use crate::files;
 use crate::id::StackId;
+use crate::layout::PROJECT_FILE;
 use crate::module::Module;
 use crate::value::Value;
 
@@ -24,13 +26,13 @@ pub struct Compared {
     /// The files of all expressions.
     pub files: BTreeSet<PathBuf>,
     /// The strings among the inputs that may be relative paths.
-    pub input_texts: BTreeSet<String>,
+    input_texts: BTreeSet<String>,
 }
 
 impl Project {
     /// `stacks.yaml`, and the files that it includes.
     pub fn file_names(&self) -> BTreeSet<String> {
-        let (mut names, mut pending) = (BTreeSet::from([crate::layout::PROJECT_FILE]), vec![&self.document]);
+        let (mut names, mut pending) = (BTreeSet::from([PROJECT_FILE]), vec![&self.document]);
         while let Some(node) = pending.pop() {
             names.insert(&node.span.file.name);
             pending.extend(node.entries().map(|(_, entry)| &entry.node));
@@ -54,12 +56,25 @@ impl Project {
 
 impl Unit {
     pub fn compared_with(&self, before: &Unit) -> Compared {
-        let (module, mut compared) = (self.tree.as_ref().map(|tree| &*tree.root), Compared::default());
+        let (module, mut compared) = (self.module(), Compared::default());
         let [then, now] = [before, self].map(|unit| unit.setting_digests(module, &mut compared));
         let names: BTreeSet<&String> = then.keys().chain(now.keys()).collect();
         compared.differing = names.into_iter().filter(|name| then.get(*name) != now.get(*name)).cloned().collect();
         compared.differing.extend((self.source != before.source).then(|| "source".into()));
         compared
+    }
+
+    /// The files and directories that the stack is made from, apart from those of its expressions.
+    pub fn paths(&self, compared: &Compared) -> Vec<PathBuf> {
+        let mut paths = vec![self.lock_file.clone()];
+        paths.extend(self.var_files.iter().map(|file| file.path.clone()));
+        if let Some(tree) = &self.tree {
+            paths.extend(tree.modules().map(|module| module.dir.clone()).chain(tree.reached_paths()));
+            // A module may read a file that an input names.
+            let named = compared.input_texts.iter().map(|text| files::normalize(&tree.root.dir.join(text)));
+            paths.extend(named.filter(|path| !tree.root.dir.starts_with(path)));
+        }
+        paths
     }
 
     fn setting_digests(&self, module: Option<&Module>, seen: &mut Compared) -> BTreeMap<String, String> {

@@ -9,7 +9,7 @@ use super::instances::Instance;
 use super::limits::{self, MAX_EDGES, MAX_ENVS, MAX_STACKS_IN_ALL_ENVS};
 use super::project::Project;
 use super::unit::{Survey, Unit, Use};
-use crate::diagnostic::{Error, Kind, MAX_ERRORS, Result, Span};
+use crate::diagnostic::{Error, Kind, MAX_ERRORS, Result, Span, listed};
 use crate::graph::{Graph, Selection};
 use crate::id::{StackId, matches_stars};
 
@@ -62,13 +62,27 @@ impl Estate {
         self.index.get(id).copied()
     }
 
+    pub fn is_chosen_env(&self, env: &str) -> bool {
+        self.envs.iter().any(|chosen| chosen == env)
+    }
+
     pub fn is_chosen(&self, stack: usize) -> bool {
-        self.envs.iter().any(|env| **env == *self.units[stack].id.env)
+        self.is_chosen_env(&self.units[stack].id.env)
     }
 
     /// The stacks of the chosen envs, external ones included.
     pub fn chosen(&self) -> Selection {
         (0..self.units.len()).filter(|&stack| self.is_chosen(stack)).collect()
+    }
+
+    /// Those of the chosen stacks that orch applies.
+    pub fn managed(&self) -> Selection {
+        self.without_external(self.chosen())
+    }
+
+    pub fn without_external(&self, mut stacks: Selection) -> Selection {
+        stacks.retain(|&stack| !self.units[stack].external);
+        stacks
     }
 
     /// A stack's name, with its env unless that goes without saying.
@@ -120,7 +134,7 @@ impl Estate {
                 .suggest(&id.env, self.project.declared_envs())
         } else if !instances.is_empty() {
             kind.error(format!("`{name}` stands for several stacks"))
-                .remedy(format!("name one of {}", crate::diagnostic::listed(instances)))
+                .remedy(format!("name one of {}", listed(instances)))
         } else if self.is_left_out(name, &id.env) {
             kind.error(format!("stack `{name}` does not exist in env `{}`", id.env))
                 .remedy("its `only` or `for_each` leaves it out; `-e` chooses an env, and so does `env=` in `output()`")
@@ -134,11 +148,7 @@ impl Estate {
     /// Whether a stack's address is the same on every machine, as far as can be told without running anything.
     pub fn has_portable_address(&self, unit: &Unit) -> bool {
         let mut survey = Survey::new(Sight::Names);
-        let backend = unit.backend(
-            &mut Evaluator::new(&unit.scope, &mut survey),
-            unit.tree.as_ref().map(|tree| &*tree.root),
-            &self.project.layout,
-        );
+        let backend = unit.backend(&mut Evaluator::new(&unit.scope, &mut survey), unit.module(), &self.project.layout);
         let locates_by_machine = |backend: &super::Node| {
             let settings =
                 backend.entries().flat_map(|(kind, entry)| entry.node.entries().map(move |setting| (kind, setting)));
@@ -252,7 +262,7 @@ impl Estate {
 
     fn claim_address(&self, unit: &Unit, owners: &mut HashMap<String, (StackId, Span)>) -> Result<()> {
         let mut survey = Survey::new(Sight::Machine);
-        let module = unit.tree.as_ref().map(|tree| &*tree.root);
+        let module = unit.module();
         let backend = unit.backend(&mut Evaluator::new(&unit.scope, &mut survey), module, &self.project.layout);
         let backend = match backend {
             Ok(Some(backend)) if backend.is_located() && !unit.external => backend,

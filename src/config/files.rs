@@ -1,6 +1,6 @@
 //! Reads `stacks.yaml` and the files that it includes into one document.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -35,7 +35,7 @@ impl Source for Checkout {
 pub fn read_document(root: &Path, source: &dyn Source) -> Result<Node> {
     let first = root.join(PROJECT_FILE);
     let mut seen = BTreeSet::from([first.clone()]);
-    let mut pending = std::collections::VecDeque::from([first]);
+    let mut pending = VecDeque::from([first]);
     let (mut document, mut errors, mut bytes, mut nodes): (Option<Node>, _, _, _) = (None, Vec::new(), 0, 0);
     while let Some(path) = pending.pop_front() {
         let name = files::relative(&path, root);

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use super::expr::{Evaluator, Sight};
 use super::unit::{Survey, Unit};
 use super::{mistakes, yaml};
-use crate::diagnostic::{Error, Kind, Result, SourceFile};
+use crate::diagnostic::{Error, Kind, Result, SourceFile, nearest};
 use crate::files;
 use crate::module::{Module, Variable};
 use crate::value::{Map, Value, hcl};
@@ -97,7 +97,7 @@ impl Unit {
             let error = self
                 .span
                 .error(format!("stack `{}` needs a value for `{name}` in env `{}`", self.id.name, self.id.env));
-            error.at(&variable.span).remedy(match crate::diagnostic::nearest(name, offered()) {
+            error.at(&variable.span).remedy(match nearest(name, offered()) {
                 Some(near) => format!("the input `{near}` is set; did you mean `{name}`?"),
                 None => format!("set `{name}` under the stack's `inputs`, or give the variable a default"),
             })

@@ -7,10 +7,10 @@ use super::expr::Scope;
 use super::layers;
 use super::limits::{self, MAX_STACKS, STEP_WORK};
 use super::node::Node;
-use super::project::{Layer, Lineage, Project, STACK_NAME_RULE};
+use super::project::{Layer, Lineage, Project};
 use super::settings::Settings;
 use crate::diagnostic::{Result, Span};
-use crate::id::{StackId, is_stack_name, matches_stars};
+use crate::id::{STACK_NAME_RULE, StackId, is_stack_name, matches_stars};
 use crate::value::{Map, Value};
 
 /// A stack of one env, with its layers merged but not yet interpreted.

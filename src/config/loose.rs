@@ -6,6 +6,7 @@ use super::expr::builtins;
 use super::inputs::{parse_var_file, read_var_file};
 use super::unit::Unit;
 use crate::diagnostic::Result;
+use crate::module;
 use crate::module::{Module, Variable};
 use crate::value::{Value, hcl};
 
@@ -33,13 +34,9 @@ pub fn as_through_environment(value: Value, variable: &Variable) -> Value {
 impl Unit {
     /// The variables for which something stronger than a loose input has a value.
     pub fn outranked_inputs(&self, module: &Module, generated: &BTreeMap<String, String>) -> Result<BTreeSet<String>> {
-        let is_automatic = |name: &str| {
-            let name = name.trim_end_matches(".json");
-            name == "terraform.tfvars" || name.ends_with(".auto.tfvars")
-        };
         let var_files = self.present_var_files()?;
         let on_disk = module.auto_var_files.iter().chain(&var_files).filter_map(|path| read_var_file(path));
-        let generated = generated.iter().filter(|(name, _)| is_automatic(name));
+        let generated = generated.iter().filter(|(name, _)| module::is_auto_var_file(name));
         let from_files = on_disk.chain(generated.filter_map(|(name, text)| parse_var_file(name, text)));
         let is_in_environment = |name: &&String| {
             let variable = format!("TF_VAR_{name}");

@@ -6,8 +6,8 @@ use super::files::{self, Source};
 use super::layers;
 use super::limits::{self, MAX_ENVS, Meter};
 use super::node::{Entry, Node};
-use crate::diagnostic::{Error, Kind, MAX_ERRORS, Result, listed};
-use crate::id::{is_env_name, is_stack_name, matches_stars};
+use crate::diagnostic::{Error, Kind, MAX_ERRORS, Result, listed, nearest};
+use crate::id::{STACK_NAME_RULE, is_env_name, is_stack_name, matches_stars};
 use crate::layout::Layout;
 use crate::module::Library;
 
@@ -138,7 +138,7 @@ impl Project {
     }
 
     /// The declared stack that `name` is, or is an instance of.
-    pub(super) fn declaration_of<'a>(&self, name: &'a str) -> Option<&'a str> {
+    pub fn declaration_of<'a>(&self, name: &'a str) -> Option<&'a str> {
         let stacks = self.document.get("stacks")?;
         let bases = name.rmatch_indices('/').map(|(at, _)| &name[..at]);
         std::iter::once(name).chain(bases).find(|candidate| stacks.entry(candidate).is_some())
@@ -211,7 +211,7 @@ impl Project {
                     let error =
                         stack.key.error(format!("env `{env}` has settings for `{name}`, which is not in `stacks`"));
                     let remedy = format!("declare it there, with `only: [{env}]` if it is for this env alone");
-                    let near = crate::diagnostic::nearest(name, self.stack_names());
+                    let near = nearest(name, self.stack_names());
                     errors.push(error.remedy(remedy).suggest(name, near));
                 }
                 if let Some(misplaced) = ["extends", "only"].into_iter().find_map(|key| stack.node.entry(key)) {
@@ -227,6 +227,3 @@ impl Project {
         errors
     }
 }
-
-pub(super) const STACK_NAME_RULE: &str =
-    "use letters, digits, `_`, `-`, `.` and `/`, and start no part with `.` or `-`";

@@ -54,7 +54,7 @@ impl Estate {
     fn idle_protections(&self) -> Vec<String> {
         let (mut idle, mut working) = (BTreeMap::new(), BTreeSet::new());
         for unit in self.units.iter().filter(|unit| !unit.external) {
-            let module = unit.tree.as_ref().map(|tree| &*tree.root).filter(|module| module.is_complete());
+            let module = unit.module().filter(|module| module.is_complete());
             for node in unit.settings.items_of("protect") {
                 let Some(pattern) = node.as_text().filter(|text| !text.contains("${{")).map(head) else { continue };
                 let matches = |module| addresses(module).any(|address| matches_stars(pattern, &address));

@@ -14,10 +14,10 @@ use super::node::{Entry, Node};
 use super::project::{Layer, Project};
 use super::settings::{Protection, Retry, VarFile};
 use super::source::ModuleSource;
-use crate::diagnostic::{Result, Span};
+use crate::diagnostic::{Error, Kind, Result, Span, nearest};
 use crate::files;
-use crate::id::{Reference, StackId};
-use crate::layout::Layout;
+use crate::id::{Reference, StackId, is_env_name};
+use crate::layout::{Layout, PROVIDER_LOCK_FILE};
 use crate::module::{self, Dialect, Module, Tree};
 use crate::value::{Map, Value};
 
@@ -105,7 +105,7 @@ static DEFAULT_ENGINE: LazyLock<&str> = LazyLock::new(|| {
 impl Unit {
     pub(super) fn new(project: &Project, instance: Instance) -> Result<Unit> {
         let mut unit = Unit::with_module(project, instance)?;
-        let module = unit.tree.as_ref().map(|tree| &*tree.root);
+        let module = unit.module();
         if let Some(module) = module.filter(|_| !unit.is_partial()) {
             unit.check_input_names(module)?;
         }
@@ -174,7 +174,7 @@ impl Unit {
         }
         let lock_file = match (settings.text("lock_file")?, &source) {
             (Some(path), _) => settings.path(&path),
-            (None, ModuleSource::Local(dir)) => dir.join(".terraform.lock.hcl"),
+            (None, ModuleSource::Local(dir)) => dir.join(PROVIDER_LOCK_FILE),
             (None, _) => settings.path(&format!("locks/{}.hcl", instance.scope.id.name)),
         };
         let engine = settings.text("engine")?.unwrap_or_else(|| (*DEFAULT_ENGINE).to_owned());
@@ -219,10 +219,14 @@ impl Unit {
         !self.partial.is_empty()
     }
 
+    /// The root module, if the source is local.
+    pub fn module(&self) -> Option<&Module> {
+        self.tree.as_ref().map(|tree| &*tree.root)
+    }
+
     pub fn refuse_partial(&self) -> Result<()> {
         let Some((_, span)) = self.partial.first() else { return Ok(()) };
-        let error =
-            crate::diagnostic::Kind::Refused.error(format!("stack `{}` was imported only in part", self.id.name));
+        let error = Kind::Refused.error(format!("stack `{}` was imported only in part", self.id.name));
         let left: String = self.partial.iter().map(|(what, _)| format!("{what}\n")).collect();
         Err(error.at(span).detail(left).remedy("translate these by hand, then remove the stack's `partial`"))
     }
@@ -244,7 +248,7 @@ impl Unit {
                 dir.strip_prefix(existing).ok().and_then(|rest| rest.iter().next()?.to_str()).unwrap_or_default();
             let siblings = files::list(existing);
             let dirs = siblings.iter().filter(|path| path.is_dir()).map(|path| files::name(path));
-            return Err(match crate::diagnostic::nearest(wrong, dirs) {
+            return Err(match nearest(wrong, dirs) {
                 Some(near) => error.remedy(format!("did you mean `{}`?", project.layout.shown(&existing.join(near)))),
                 None => error.remedy("create it, or set `source`; paths are relative to the project root"),
             });
@@ -284,7 +288,7 @@ impl Unit {
                 .remedy(format!("declare `variable \"{name}\"` in it, or remove this input"))
                 .suggest(name, module.variables.keys())
         };
-        crate::diagnostic::Error::gather(undeclared.map(error).collect())
+        Error::gather(undeclared.map(error).collect())
     }
 
     /// The stack's backend: the configured one, else the module's own, else local state.
@@ -334,7 +338,7 @@ impl Unit {
         Ok(match self.settings.get("workspace").map(|node| evaluator.value(node)).transpose()? {
             None | Some(Value::Null) => Some(DEFAULT_WORKSPACE.to_owned()),
             Some(value) if value.has_unknown() => None,
-            Some(value) => match value.as_text().filter(|name| crate::id::is_env_name(name)) {
+            Some(value) => match value.as_text().filter(|name| is_env_name(name)) {
                 Some(name) => Some(name),
                 None => {
                     let span = self.settings.get("workspace").map_or(&self.span, |node| &node.span);

@@ -3,7 +3,7 @@
 //! The list says what is allowed, not what is forbidden, so that an option which a later engine
 //! adds cannot get round a guard.
 
-use crate::diagnostic::{Kind, Result};
+use crate::diagnostic::{Kind, Result, listed};
 
 struct Allowed {
     name: &'static str,
@@ -92,7 +92,7 @@ fn instead(name: &str, subcommand: &str) -> String {
                 .iter()
                 .filter(|option| option.subcommands.contains(&subcommand))
                 .map(|option| format!("-{}", option.name));
-            format!("it takes {}", crate::diagnostic::listed(names))
+            format!("it takes {}", listed(names))
         }
     }
 }

@@ -14,9 +14,9 @@ use serde_json::json;
 
 use super::{Code, Engine, Workdir, rescue};
 use crate::diagnostic::{Error, Result};
-use crate::files;
 use crate::module::Module;
 use crate::process::{Finished, Job, Server, Slot, Temporary};
+use crate::{files, module};
 
 /// What a provider requires of whoever starts it.
 const HANDSHAKE: [(&str, &str); 2] = [
@@ -54,10 +54,11 @@ impl Engine {
         let downloaded: Vec<Module> =
             downloaded.map(|dir| Module::read(dir, dialect, &work.dir, &BTreeMap::new())).collect();
         // A generated file may lie in a child module, where the tree does not show it.
-        let generates_below =
-            work.manifest.generated.iter().any(|path| {
-                files::parent(path) != work.manifest.dir && crate::module::is_configuration(files::name(path))
-            });
+        let generates_below = work
+            .manifest
+            .generated
+            .iter()
+            .any(|path| files::parent(path) != work.manifest.dir && module::is_configuration(files::name(path)));
         if generates_below || !tree.modules().chain(&downloaded).all(Module::is_complete) {
             return BTreeSet::new();
         }

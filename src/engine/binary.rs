@@ -14,7 +14,7 @@ use crate::diagnostic::{Kind, Result};
 use crate::event::Log;
 use crate::module::Dialect;
 use crate::process::{Job, Role};
-use crate::{digest, files, layout};
+use crate::{digest, files, layout, process};
 
 /// Anything smaller is a wrapper or a version manager's shim, whose answer may change while it does not.
 const SMALLEST_REAL_ENGINE: u64 = 50 << 20;
@@ -127,12 +127,11 @@ impl Host {
         let mut command = Command::new(&path);
         command.arg("version").current_dir(&self.layout.root);
         super::Environment::default().apply_to_engine(&mut command, self.processes.scratch()?, log);
-        let job = Job { command, role: Role::Engine, log, memory: 0, timeout: None, urgent: false, pid_file: None };
-        let finished = self.processes.run(job, None).await?;
+        let finished = self.processes.run(Job::new(command, Role::Engine, log), None).await?;
         let text = finished.stdout.text();
         let Some(found) = Regex::new(r"(?m)^(OpenTofu|Terraform) v(\S+)\s+on (\w+)").unwrap().captures(&text) else {
             if finished.interrupted {
-                return Err(crate::process::interrupted());
+                return Err(process::interrupted());
             }
             let error = Kind::Engine
                 .error(format!("{} does not answer `version` as OpenTofu or Terraform does", path.display()));

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::mirror::Manifest;
-use super::workdir::{self, LOCK_FILE};
-use super::{Code, Engine, Workdir, backend_block, rescue};
+use super::{Code, Engine, Workdir, backend_block, rescue, workdir};
 use crate::config::Backend;
 use crate::diagnostic::Result;
 use crate::files;
+use crate::layout::PROVIDER_LOCK_FILE;
 use crate::process::Temporary;
 use crate::resolve::{Draft, RealInputs};
 
@@ -121,7 +121,7 @@ impl Engine {
         }
         files::write_private(&dir.join("zz_orch_inputs.auto.tfvars.json"), files::pretty_json(&draft.values))?;
         if lock_file.is_file() {
-            files::copy(lock_file, &dir.join(LOCK_FILE))?;
+            files::copy(lock_file, &dir.join(PROVIDER_LOCK_FILE))?;
         }
         if backend.has_workspace() {
             files::write_private(&dir.join(".terraform/environment"), &backend.workspace)?;

@@ -9,12 +9,13 @@ use serde::{Deserialize, Serialize};
 
 use super::lock_file::{LockFile, Locked};
 use super::store::Lease;
-use super::workdir::LOCK_FILE;
 use super::{Code, Engine, Workdir, backend_block, causes};
 use crate::diagnostic::Result;
 use crate::digest::Hasher;
-use crate::files;
+use crate::layout::PROVIDER_LOCK_FILE;
 use crate::module::{Module, Requirements};
+use crate::process::{Finished, Job};
+use crate::{files, layout};
 
 pub struct Setup<'a> {
     pub code: &'a Code,
@@ -84,7 +85,7 @@ impl Engine {
     async fn install(&self, work: &Workdir, setup: &Setup<'_>) -> Result<()> {
         let key = self.init_key(work, setup);
         let before: Stamp = files::read_cached(&work.stamp_path()).unwrap_or_default();
-        let is_in_place = work.dir.join(LOCK_FILE).exists()
+        let is_in_place = work.dir.join(PROVIDER_LOCK_FILE).exists()
             && (work.backend.is_none() || work.dir.join(backend_block::RECORD).exists());
         if before.key == key
             && is_in_place
@@ -165,7 +166,7 @@ impl Engine {
         if kept.is_none_or(|kept| files::copy(&kept, &record).is_err()) {
             return Ok(false);
         }
-        files::write_private(&work.dir.join(LOCK_FILE), LockFile::default().to_string()).map(|()| true)
+        files::write_private(&work.dir.join(PROVIDER_LOCK_FILE), LockFile::default().to_string()).map(|()| true)
     }
 
     async fn run_init(
@@ -174,7 +175,7 @@ impl Engine {
         setup: &Setup<'_>,
         locks: &LockFile,
         packages: &[PathBuf],
-    ) -> Result<crate::process::Finished> {
+    ) -> Result<Finished> {
         // With no record of an earlier backend, the engine never offers to migrate. orch has its own guard for that.
         let (cache, nothing) = (work.base.join("plugin-cache"), work.base.join("no-providers"));
         for stale in [&cache, &work.dir.join(".terraform/providers"), &work.dir.join(backend_block::RECORD)] {
@@ -182,7 +183,7 @@ impl Engine {
         }
         files::create_private_dir(&cache)?;
         files::create_private_dir(&nothing)?;
-        files::write_private(&work.dir.join(LOCK_FILE), locks.to_string())?;
+        files::write_private(&work.dir.join(PROVIDER_LOCK_FILE), locks.to_string())?;
 
         let mut command = self.command_in(work, &work.dir, ["init", "-no-color", "-input=false"])?;
         command
@@ -195,11 +196,7 @@ impl Engine {
             _ => &mut command,
         };
         let pid_file = work.base.join(super::rescue::PID_FILE);
-        let finished = self
-            .host
-            .processes
-            .run(crate::process::Job { pid_file: Some(&pid_file), ..self.job(command) }, None)
-            .await?;
+        let finished = self.host.processes.run(Job { pid_file: Some(&pid_file), ..self.job(command) }, None).await?;
         self.log_output(&finished);
         files::make_private(&work.dir.join(backend_block::RECORD));
         Ok(finished)
@@ -207,7 +204,7 @@ impl Engine {
 
     fn keep_record(&self, work: &Workdir) -> Result<()> {
         // Its time is what tells downloaded modules' files from those written later.
-        files::write_private(&work.dir.join(LOCK_FILE), work.lock_text())?;
+        files::write_private(&work.dir.join(PROVIDER_LOCK_FILE), work.lock_text())?;
         match (&work.backend, files::read_text(&work.dir.join(backend_block::RECORD))) {
             (Some(backend), Ok(record)) if !work.is_secret && backend.kind != "local" => {
                 files::write_private(&self.kept_record(backend), record)
@@ -238,7 +235,7 @@ impl Engine {
         let mut key = Hasher::default();
         let backend = files::read_text(&work.dir.join(backend_block::FILE)).unwrap_or_default();
         let requirements = format!("{:?}", setup.code.tree.requirements(self.binary.dialect()));
-        let place = format!("{} {} {:?}", work.dir.display(), work.backend.is_some(), crate::layout::cache_dir().ok());
+        let place = format!("{} {} {:?}", work.dir.display(), work.backend.is_some(), layout::cache_dir().ok());
         [self.binary.title(), backend, requirements, place, setup.locks.to_string(), setup.arguments.join(" ")]
             .iter()
             .for_each(|part| key.add(part));

@@ -6,6 +6,7 @@ use std::path::Path;
 use super::{Reader, backend_block};
 use crate::config::Backend;
 use crate::diagnostic::{Kind, Result};
+use crate::files;
 use crate::process::census;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -72,7 +73,7 @@ impl Holder {
             return None;
         }
         let is_engine = |name: &str| {
-            name.contains("tofu") || name == "terraform" || !name.is_empty() && crate::files::name(engine) == name
+            name.contains("tofu") || name == "terraform" || !name.is_empty() && files::name(engine) == name
         };
         let works_on_it = |process: &census::Sighting| {
             let variable = |name: &str| {
@@ -82,7 +83,7 @@ impl Holder {
                     .find_map(|pair| pair.to_str()?.strip_prefix(name)?.strip_prefix('=').map(str::to_owned))
             };
             let data = process.dir.join(variable("TF_DATA_DIR").unwrap_or_else(|| ".terraform".into()));
-            let selected = || crate::files::read_text(&data.join("environment")).ok();
+            let selected = || files::read_text(&data.join("environment")).ok();
             let workspace =
                 variable("TF_WORKSPACE").or_else(selected).unwrap_or_else(|| "default".into()).trim().to_owned();
             backend_block::recorded(&data.join("terraform.tfstate")).is_some_and(|(kind, settings)| {

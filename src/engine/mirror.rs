@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::diagnostic::{IoContext, Result};
-use crate::layout::{DISPOSABLE_DIR, STATE_DIR};
+use crate::layout::{DISPOSABLE_DIR, LEDGER_FILE, PROVIDER_LOCK_FILE, STATE_DIR};
 use crate::module::{self, Tree};
 use crate::{digest, files};
 
@@ -58,11 +58,11 @@ pub fn is_left_out(path: &Path) -> bool {
         STATE_DIR,
         ".git",
         ".terraform",
-        ".terraform.lock.hcl",
+        PROVIDER_LOCK_FILE,
         ".terragrunt-cache",
         ".terraspace-cache",
         ".DS_Store",
-        "stacks.lock",
+        LEDGER_FILE,
     ];
     let name = files::name(path);
     NAMES.contains(&name) || name.ends_with(".tfstate") || name.ends_with(".tfplan") || name.contains(".tfstate.")
@@ -240,7 +240,7 @@ impl Manifest {
         let walk = walkdir::WalkDir::new(base).into_iter().filter_entry(|entry| !is_internal(entry)).flatten();
         let data_dir = self.dir.join(".terraform");
         let initialised =
-            base.join(&self.dir).join(".terraform.lock.hcl").metadata().and_then(|found| found.modified()).ok();
+            base.join(&self.dir).join(PROVIDER_LOCK_FILE).metadata().and_then(|found| found.modified()).ok();
         let is_written = |entry: &walkdir::DirEntry| match self.copies.get(entry.relative_path()) {
             Some(known) => Some(known.copy) != stamp(entry.path()),
             // Downloaded modules write beside themselves too; what came after `init` is theirs.

@@ -48,6 +48,7 @@ pub use self::state::{State, StateMark};
 pub use self::workdir::{Workdir, expected_memory, try_claim};
 use crate::diagnostic::Result;
 use crate::event::Log;
+use crate::id::StackId;
 use crate::layout::Layout;
 use crate::process::{Finished, Job, Processes, Role};
 
@@ -108,7 +109,7 @@ pub struct Engine {
     pub binary: Rc<Binary>,
     pub environment: Environment,
     pub log: Rc<Log>,
-    pub id: crate::id::StackId,
+    pub id: StackId,
     pub timeout: Option<Duration>,
     /// Its commands start even after a stop, because they save state.
     pub urgent: bool,
@@ -129,15 +130,7 @@ impl Engine {
     fn job(&self, command: Command) -> Job<'_> {
         let arguments: Vec<_> = command.get_args().map(OsStr::to_string_lossy).collect();
         self.log.line(&format!("$ {} {}", self.binary.name(), arguments.join(" ")), false);
-        Job {
-            command,
-            role: Role::Engine,
-            log: &self.log,
-            memory: 0,
-            timeout: self.timeout,
-            urgent: self.urgent,
-            pid_file: None,
-        }
+        Job { timeout: self.timeout, urgent: self.urgent, ..Job::new(command, Role::Engine, &self.log) }
     }
 
     /// Runs a command that starts no provider, and so needs little memory.

@@ -10,13 +10,14 @@ use super::plan_json::Document;
 use super::preview::Preview;
 use super::{Code, Engine, State, Workdir, arguments};
 use crate::change::Change;
+use crate::config::Backend;
 use crate::diagnostic::{Error, Kind, Result};
 use crate::files;
 use crate::module::preview::unrewrite;
 use crate::process::{Finished, Temporary};
 use crate::resolve::Inputs;
 use crate::secret::Output;
-use crate::value::{Map, Value};
+use crate::value::{Map, Unknown, Value};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Goal {
@@ -74,6 +75,15 @@ pub enum Verdict {
     Planned(Plan),
     /// With as much of the plan as the engine got through.
     Failed(Error, Plan),
+}
+
+impl Verdict {
+    pub fn into_plan(self) -> Result<Plan> {
+        match self {
+            Verdict::Planned(plan) => Ok(plan),
+            Verdict::Failed(error, _) => Err(error),
+        }
+    }
 }
 
 impl Plan {
@@ -181,7 +191,7 @@ impl Engine {
         command.args((request.goal == Goal::Destroy).then_some("-destroy"));
         if request.without_state {
             command.env_remove("TF_WORKSPACE");
-        } else if work.backend.as_ref().is_some_and(crate::config::Backend::is_hosted) {
+        } else if work.backend.as_ref().is_some_and(Backend::is_hosted) {
             // A workspace that runs remotely rejects any other parallelism than 10 before it uploads anything.
             command.arg("-parallelism=9");
         }
@@ -246,7 +256,7 @@ impl Engine {
             let declared = module.outputs.get(name);
             match &mut output.value {
                 Some(Output::Plain(open @ Value::Unknown(_))) if declared.is_some_and(|declared| declared.is_text) => {
-                    *open = Value::Unknown(crate::value::Unknown::Text)
+                    *open = Value::Unknown(Unknown::Text)
                 }
                 // The engine removes from state an output that becomes null.
                 None if declared.is_some() && request.goal == Goal::Deploy => {

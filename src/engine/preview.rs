@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 
 use super::mirror::Manifest;
 use super::sources::{MODULE_RECORDS, ModuleRecord, ModuleRecords, module_records};
-use super::workdir::{self, LOCK_FILE};
-use super::{Request, Workdir, backend_block};
+use super::{Request, Workdir, backend_block, workdir};
 use crate::diagnostic::{IoContext, Result};
 use crate::files;
+use crate::layout::PROVIDER_LOCK_FILE;
 use crate::module::preview::{self, CHILD};
 use crate::value::{Map, Unknown, Value};
 
@@ -84,7 +84,7 @@ impl Preview {
             let link = dir.join(target.strip_prefix(&real).unwrap_or(&target));
             symlink(&target, &link).cannot("create", &link)?;
         }
-        files::copy(&real.join(LOCK_FILE), &dir.join(LOCK_FILE))?;
+        files::copy(&real.join(PROVIDER_LOCK_FILE), &dir.join(PROVIDER_LOCK_FILE))?;
         if request.without_state {
             use_empty_state(&dir)?;
         } else {

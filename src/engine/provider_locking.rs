@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use super::lock_file::{LockFile, Locked};
-use super::workdir::LOCK_FILE;
 use super::{Engine, store};
 use crate::diagnostic::{IoContext, Result};
 use crate::files;
 use crate::id::matches_stars;
+use crate::layout::PROVIDER_LOCK_FILE;
 use crate::module::Dialect;
 use crate::value::{Value, hcl};
 
@@ -22,7 +22,7 @@ impl Engine {
             .args(platforms.iter().map(|platform| format!("-platform={platform}")))
             .args(self.mirror_argument(address));
         self.run_checked(command, &format!("locking {address}")).await?;
-        let path = dir.join(LOCK_FILE);
+        let path = dir.join(PROVIDER_LOCK_FILE);
         let written = LockFile::parse(&files::read_text(&path).cannot("read", &path)?).cannot("read", &path)?;
         let mut locked = locked.clone();
         locked.hashes.extend(written.0.into_values().flat_map(|entry| entry.hashes));

@@ -7,6 +7,7 @@ use std::ffi::OsStr;
 use std::io::{BufReader, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::rc::Rc;
 
 use tokio::sync::OnceCell;
 
@@ -14,6 +15,7 @@ use super::{Engine, State, backend_block};
 use crate::config::Backend;
 use crate::diagnostic::{Error, IoContext, Kind, Result};
 use crate::process::{Finished, Temporary};
+use crate::value::Map;
 use crate::{digest, files};
 
 #[derive(Clone)]
@@ -24,7 +26,7 @@ pub struct Reader {
     encryption: String,
     /// Whether the backend's settings may be kept in `.orch/`.
     may_keep: bool,
-    dir: std::rc::Rc<OnceCell<Temporary>>,
+    dir: Rc<OnceCell<Temporary>>,
 }
 
 impl Engine {
@@ -39,7 +41,7 @@ impl Engine {
     }
 
     /// The type and settings of a `backend` block that uses variables, as OpenTofu evaluates it.
-    pub async fn evaluate_backend(&self, block: &str, declarations: &str) -> Result<(String, crate::value::Map)> {
+    pub async fn evaluate_backend(&self, block: &str, declarations: &str) -> Result<(String, Map)> {
         let dir = self.host.processes.scratch()?.fresh("");
         files::write_private(&dir.join("backend.tf"), format!("terraform {{\n{block}\n}}\n{declarations}"))?;
         let finished = self.run(self.backend_init(&dir)?).await?;

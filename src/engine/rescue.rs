@@ -59,7 +59,7 @@ pub fn sweep_all(layout: &Layout) -> Result<Vec<StackId>> {
     let mut rescued = Vec::new();
     for marker in files::list(&markers(layout)) {
         let Some((name, env)) = files::name(&marker).split_once('@') else { continue };
-        let id = StackId::new(&name.replace('+', "/"), env);
+        let id = StackId::from_flat_name(name, env);
         if let Some(_claim) = super::try_claim(layout, &id)?
             && sweep(layout, &id)?
         {

@@ -10,8 +10,9 @@ use super::{Engine, versions};
 use crate::config::Remote;
 use crate::diagnostic::{IoContext, Kind, Result};
 use crate::id::matches_stars;
+use crate::process::{Job, Role};
 use crate::value::hcl;
-use crate::{digest, files, layout};
+use crate::{config, digest, files, layout, module};
 
 #[derive(Clone)]
 pub struct Fetched {
@@ -111,9 +112,7 @@ impl Fetched {
             found.next().filter(|_| found.next().is_none()).unwrap_or_else(|| dir.join(part))
         };
         let dir = files::normalize(&split_subdir(&source.address).1.split('/').fold(self.dir.clone(), step));
-        if !dir.starts_with(&self.root)
-            || !files::list(&dir).iter().any(|path| crate::module::is_configuration(files::name(path)))
-        {
+        if !dir.starts_with(&self.root) || !module::holds_configuration(&dir) {
             return Err(Kind::Source
                 .error(format!("{source} holds no .tf file"))
                 .remedy("check the directory after `//` in `source`"));
@@ -127,8 +126,7 @@ impl Engine {
     pub async fn fetch_package(&self, package: &Remote, pinned: Option<&str>) -> Result<Fetched> {
         let cache = layout::cache_dir()?.join("modules-v1");
         // A registry address with no host means a different registry to each engine.
-        let name =
-            digest::of_parts([&crate::config::without_embedded_credentials(&package.address), self.binary.name()]);
+        let name = digest::of_parts([&config::without_embedded_credentials(&package.address), self.binary.name()]);
         let entry = |revision: &str| cache.join(&digest::of_parts([&name, revision])[..32]);
         let cached = |revision: &str| {
             let root = entry(revision).join("package");
@@ -208,15 +206,7 @@ impl Engine {
     async fn commit_of(&self, clone: &Path) -> Result<String> {
         let mut command = Command::new("git");
         command.arg("--git-dir").arg(clone.join(".git")).args(["rev-parse", "HEAD"]);
-        let job = crate::process::Job {
-            command,
-            role: crate::process::Role::Helper,
-            log: &self.log,
-            memory: 0,
-            timeout: None,
-            urgent: false,
-            pid_file: None,
-        };
+        let job = Job::new(command, Role::Helper, &self.log);
         let commit = self.host.processes.run(job, None).await?.stdout.text().trim().to_owned();
         if is_commit(&commit) {
             Ok(commit)

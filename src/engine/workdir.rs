@@ -11,16 +11,15 @@ use super::mirror::{self, Code, Manifest};
 use super::store::Lease;
 use super::{Engine, backend_block, rescue};
 use crate::config::Backend;
-use crate::diagnostic::Result;
-use crate::files;
+use crate::diagnostic::{Error, Result};
+use crate::event::Log;
 use crate::id::StackId;
-use crate::layout::Layout;
+use crate::layout::{Layout, PROVIDER_LOCK_FILE};
 use crate::process::memory::MB;
 use crate::process::{Finished, census};
 use crate::resolve::Draft;
 use crate::value::Value;
-
-pub(super) const LOCK_FILE: &str = ".terraform.lock.hcl";
+use crate::{digest, files};
 
 pub struct Workdir {
     /// The root module's copy.
@@ -78,7 +77,7 @@ pub(super) fn named_words<'a>(code: &'a Code, draft: &'a Draft) -> BTreeSet<&'a 
 
 impl super::Host {
     /// Waits until neither another run nor an engine that outlived one is using a stack's work directory.
-    pub async fn claim(&self, id: &StackId, log: &crate::event::Log) -> Result<File> {
+    pub async fn claim(&self, id: &StackId, log: &Log) -> Result<File> {
         files::create_ignored_dir(&self.layout.disposable())?;
         let lock = self
             .processes
@@ -142,7 +141,7 @@ impl Workdir {
 
     /// Identifies the backend settings that a saved plan carries with it.
     pub fn backend_digest(&self) -> String {
-        crate::digest::of_parts(files::read_text(&self.dir.join(backend_block::FILE)))
+        digest::of_parts(files::read_text(&self.dir.join(backend_block::FILE)))
     }
 
     /// The digest of each source file, by its path from the root module.
@@ -154,7 +153,7 @@ impl Workdir {
 
     /// The provider versions that `init` chose.
     pub fn lock_text(&self) -> String {
-        files::read_text(&self.dir.join(LOCK_FILE)).unwrap_or_default()
+        files::read_text(&self.dir.join(PROVIDER_LOCK_FILE)).unwrap_or_default()
     }
 
     /// Copies what the engine wrote here into `to`.
@@ -222,13 +221,7 @@ impl Engine {
     }
 
     /// Like [`Engine::failure`], but looks at the providers themselves if one would not start.
-    pub(super) fn failure_in(
-        &self,
-        work: &Workdir,
-        what: &str,
-        finished: &Finished,
-        text: &str,
-    ) -> crate::diagnostic::Error {
+    pub(super) fn failure_in(&self, work: &Workdir, what: &str, finished: &Finished, text: &str) -> Error {
         let would_not_start = !finished.interrupted && super::causes::is_provider_start_failure(text);
         let fault = would_not_start
             .then(|| work.providers.borrow().iter().find_map(super::provider_faults::diagnose))

@@ -12,7 +12,7 @@ use super::fold;
 use super::term::{Fields, Term};
 use crate::diagnostic::listed;
 use crate::files;
-use crate::value::hcl;
+use crate::value::{Value, hcl};
 
 /// Stands round the number of an open part while a text is parsed.
 const MARK: char = '\u{e000}';
@@ -67,7 +67,7 @@ impl Backend {
         let is_generated = draft
             .section("generate")
             .any(|(name, text)| own.span.file.name.ends_with(name) && text.as_open().is_some());
-        let settings = Term::from(crate::value::Value::Map(own.settings.clone()));
+        let settings = Term::from(Value::Map(own.settings.clone()));
         let settings = if is_generated || settings.problem().is_some() { Term::NULL } else { settings };
         Some(Backend { kind: own.kind.clone(), settings })
     }

@@ -28,7 +28,7 @@ pub struct Disk {
 
 impl Disk {
     pub fn new(root: &Path) -> Disk {
-        let top = root.ancestors().find(|dir| dir.join(".git").exists());
+        let top = files::repository_of(root);
         Disk {
             root: root.to_owned(),
             top: top.unwrap_or(root).to_owned(),

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use super::draft::{Draft, Slot};
 use super::term::{Fault, Form, Open, Term, Upstream};
 use super::{fallback, fold};
+use crate::config;
 use crate::diagnostic::listed;
 use crate::graph::Graph;
 use crate::module::Module;
@@ -241,8 +242,7 @@ fn separate_states(drafts: &mut [Draft]) {
         else {
             continue;
         };
-        let places =
-            settings.known_fields().into_iter().flatten().filter(|(key, _)| crate::config::locates(&kind, key));
+        let places = settings.known_fields().into_iter().flatten().filter(|(key, _)| config::locates(&kind, key));
         let places: Vec<Term> = places.map(|(_, place)| place).chain(draft.get("workspace").cloned()).collect();
         let Some(address) = Term::list(places).sample().and_then(|places| places.constant()) else { continue };
         let address = format!("{kind} {}", address.to_json());

@@ -14,7 +14,7 @@ use std::rc::Rc;
 
 use self::syntax::Block;
 pub use self::tree::{Library, Requirements, Tree};
-use crate::diagnostic::{Error, SourceFile, Span};
+use crate::diagnostic::{Error, Kind, SourceFile, Span};
 use crate::files;
 use crate::value::{Map, Value};
 
@@ -100,6 +100,16 @@ pub fn is_configuration(name: &str) -> bool {
     !name.starts_with(['.', '#']) && [".tf", ".tf.json", ".tofu", ".tofu.json"].iter().any(|end| name.ends_with(end))
 }
 
+pub fn holds_configuration(dir: &Path) -> bool {
+    files::list(dir).iter().any(|path| is_configuration(files::name(path)))
+}
+
+/// Whether the engine loads a file of this name unasked.
+pub fn is_auto_var_file(name: &str) -> bool {
+    let name = name.trim_end_matches(".json");
+    name == "terraform.tfvars" || name.ends_with(".auto.tfvars")
+}
+
 fn is_override(name: &str) -> bool {
     let stem = name.trim_end_matches(".json").rsplit_once('.').map_or(name, |(stem, _)| stem);
     stem == "override" || stem.ends_with("_override")
@@ -133,16 +143,11 @@ impl Module {
             match generated.get(name).cloned().map_or_else(|| files::read_text(&path), Ok) {
                 Ok(text) => module.add_file(Rc::new(SourceFile { name: shown, text }), is_override(name)),
                 Err(error) => {
-                    module.unreadable =
-                        Some(crate::diagnostic::Kind::Io.error(format!("cannot read {shown}: {error}")));
+                    module.unreadable = Some(Kind::Io.error(format!("cannot read {shown}: {error}")));
                 }
             }
         }
-        let is_auto = |name: &&str| {
-            let name = name.trim_end_matches(".json");
-            name == "terraform.tfvars" || name.ends_with(".auto.tfvars")
-        };
-        module.auto_var_files = names.iter().copied().filter(is_auto).map(|name| dir.join(name)).collect();
+        module.auto_var_files = names.iter().filter(|name| is_auto_var_file(name)).map(|name| dir.join(name)).collect();
         module
     }
 

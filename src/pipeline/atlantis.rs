@@ -6,11 +6,12 @@ use std::path::Path;
 use serde_json::json;
 
 use super::output::Output;
-use super::{Repository, distinct, managed, quoted};
+use super::{Repository, distinct, quoted};
 use crate::config::{Estate, Unit};
 use crate::diagnostic::{Kind, Result};
 use crate::files;
 use crate::id::StackId;
+use crate::layout::LEDGER_FILE;
 
 pub const FILE: &str = "atlantis.yaml";
 
@@ -33,15 +34,9 @@ fn patterns_of(unit: &Unit, root: &Path) -> BTreeSet<String> {
         let special = |c: char| "*?[]\\!".contains(c).then_some('\\').into_iter().chain([c]);
         files::relative(path, root).chars().flat_map(special).collect::<String>()
     };
-    let mut paths = BTreeSet::from([unit.lock_file.clone(), root.join("stacks.lock")]);
-    paths.extend(unit.var_files.iter().map(|file| file.path.clone()));
     let named = unit.compared_with(unit);
-    paths.extend(named.files);
-    if let Some(tree) = &unit.tree {
-        paths.extend(tree.modules().map(|module| module.dir.clone()).chain(tree.reached_paths()));
-        let by_inputs = named.input_texts.iter().map(|text| files::normalize(&tree.root.dir.join(text)));
-        paths.extend(by_inputs.filter(|path| !tree.root.dir.starts_with(path)));
-    }
+    let paths: BTreeSet<_> =
+        unit.paths(&named).into_iter().chain(named.files).chain([root.join(LEDGER_FILE)]).collect();
     let outermost = paths.iter().filter(|path| !path.ancestors().skip(1).any(|above| paths.contains(above)));
     let pattern = |path: &Path| match escaped(path) {
         dir if dir == "." => "**".into(),
@@ -52,7 +47,7 @@ fn patterns_of(unit: &Unit, root: &Path) -> BTreeSet<String> {
 }
 
 pub fn render(estate: &Estate, repository: &Repository, command: String) -> Result<Output> {
-    let (stacks, root) = (managed(estate), &estate.project.layout.root);
+    let (stacks, root) = (estate.managed(), &estate.project.layout.root);
     if stacks.is_empty() {
         return Err(Kind::Usage.error("there is no stack for Atlantis to apply"));
     }

@@ -3,7 +3,7 @@
 use serde_json::{Value as Json, json};
 
 use crate::diagnostic::{Error, Kind, Result};
-use crate::{secret, web};
+use crate::{digest, secret, web};
 
 const PAGE: usize = 100;
 
@@ -46,7 +46,7 @@ impl Request {
 
     /// Edits the comment that orch left for `topic`, or else adds it. Returns whether there was one.
     pub fn keep(&self, topic: &str, text: &str) -> Result<bool> {
-        let marker = format!("<!-- orch plan {} -->", &crate::digest::of_parts([topic])[..16]);
+        let marker = format!("<!-- orch plan {} -->", &digest::of_parts([topic])[..16]);
         let body = json!({"body": format!("{marker}\n{text}")});
         match self.find(&marker)? {
             Some(id) => self.call(self.edit, &format!("{}/{id}", self.comment), Some(&body)).map(|_| true),

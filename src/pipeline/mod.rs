@@ -13,10 +13,8 @@ use std::path::{Path, PathBuf};
 
 pub use self::output::{Output, recorded_options};
 pub use self::systems::{Settings, Share, System, releases};
-use crate::config::Estate;
 use crate::diagnostic::{Kind, Result};
-use crate::files;
-use crate::graph::Selection;
+use crate::{digest, files};
 
 /// Where a project lies in its repository.
 pub struct Repository {
@@ -28,7 +26,7 @@ pub struct Repository {
 impl Repository {
     /// A project that is in no repository yet is taken to become the root of one.
     pub fn around(project: &Path) -> Result<Repository> {
-        let root = project.ancestors().find(|dir| dir.join(".git").exists()).unwrap_or(project);
+        let root = files::repository_of(project).unwrap_or(project);
         let dir = files::relative(project, root);
         check_plain("the project's directory", &dir)?;
         Ok(Repository { root: root.to_owned(), dir })
@@ -52,10 +50,5 @@ fn quoted(text: &str) -> String {
 
 /// Ends a name that had to be simplified, so that it stays its owner's alone.
 fn distinct(simplified: &str, original: &str) -> String {
-    format!("{simplified}-{}", &crate::digest::of_parts([original])[..8])
-}
-
-/// The stacks of the chosen envs that orch applies.
-pub fn managed(estate: &Estate) -> Selection {
-    estate.chosen().into_iter().filter(|&stack| !estate.units[stack].external).collect()
+    format!("{simplified}-{}", &digest::of_parts([original])[..8])
 }

@@ -6,7 +6,7 @@ use serde_json::{Value as Json, json};
 
 use super::output::{Output, is_generated};
 use super::split::{FEWEST_JOBS, Split, Stage};
-use super::{Repository, check_plain, distinct, managed, quoted};
+use super::{Repository, check_plain, distinct, quoted};
 use crate::config::Estate;
 use crate::diagnostic::{Kind, Result, counted};
 use crate::files;
@@ -92,7 +92,7 @@ fn ids_of(envs: &[String]) -> Vec<String> {
 }
 
 fn stacks_in(estate: &Estate, env: &str) -> Selection {
-    managed(estate).into_iter().filter(|&stack| *estate.units[stack].id.env == *env).collect()
+    estate.managed().into_iter().filter(|&stack| *estate.units[stack].id.env == *env).collect()
 }
 
 /// For each env, those that it reads from. Envs that read from each other get no order.

@@ -8,6 +8,7 @@ use std::path::Path;
 use serde::de::DeserializeOwned;
 
 use crate::diagnostic::{IoContext, Result};
+use crate::files;
 
 /// The most that is held in memory at once.
 const CHUNK: u64 = 4 << 20;
@@ -121,7 +122,7 @@ impl Captured {
             .into_iter::<serde::de::IgnoredAny>();
         documents.next();
         let mut document = self.reader(offset).take(documents.byte_offset() as u64);
-        crate::files::remove(path)?;
-        io::copy(&mut document, &mut crate::files::open_private(path)?).map(drop).cannot("write", path)
+        files::remove(path)?;
+        io::copy(&mut document, &mut files::open_private(path)?).map(drop).cannot("write", path)
     }
 }

@@ -70,6 +70,13 @@ pub struct Job<'a> {
     pub pid_file: Option<&'a Path>,
 }
 
+impl Job<'_> {
+    /// One that needs little memory, and has no time limit.
+    pub fn new(command: Command, role: Role, log: &Log) -> Job<'_> {
+        Job { command, role, log, memory: 0, timeout: None, urgent: false, pid_file: None }
+    }
+}
+
 pub struct Finished {
     pub status: ExitStatus,
     pub stdout: Captured,

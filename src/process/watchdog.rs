@@ -13,6 +13,7 @@ use std::time::Duration;
 use rustix::process::Signal;
 
 use super::{census, detach, send};
+use crate::files;
 
 /// The first argument that makes orch the watchdog.
 pub const ARGUMENT: &str = "--internal-watchdog";
@@ -80,7 +81,7 @@ pub fn watch(scratch: &Path) {
         }
     }
     providers.into_keys().for_each(|pid| send(pid, true, Signal::KILL));
-    if crate::files::name(scratch).starts_with("orch-") {
+    if files::name(scratch).starts_with("orch-") {
         let _ = std::fs::remove_dir_all(scratch);
     }
 }

@@ -9,6 +9,7 @@ use serde_json::{Value as Json, json};
 use super::diagnostics::{self, Failure};
 use super::{clean, wording};
 use crate::change::Action;
+use crate::layout::PROJECT_FILE;
 use crate::outcome::Report;
 use crate::{digest, files};
 
@@ -63,7 +64,7 @@ fn command_data(text: &str) -> String {
 }
 
 fn repository(root: &Path) -> &Path {
-    root.ancestors().find(|dir| dir.join(".git").exists()).unwrap_or(root)
+    files::repository_of(root).unwrap_or(root)
 }
 
 /// The file and line of a failure, from the top of the repository.
@@ -92,7 +93,7 @@ pub fn annotations(report: &Report, root: &Path) -> String {
 /// GitLab's Code Quality report, which is how it shows errors beside the lines of a merge request.
 pub fn code_quality(report: &Report, root: &Path) -> Json {
     let issue = |failure: Failure| {
-        let project_file = || (files::relative(&root.join(crate::layout::PROJECT_FILE), repository(root)), 1);
+        let project_file = || (files::relative(&root.join(PROJECT_FILE), repository(root)), 1);
         let (path, line) = place(&failure, root).unwrap_or_else(project_file);
         let description = failure.headline();
         json!({

@@ -11,6 +11,7 @@ use super::wording::{self, shortened};
 use super::{clean, diagnostics, escaped, svg};
 use crate::change::{Action, AttributeChange, Change};
 use crate::diagnostic::counted;
+use crate::id::Reference;
 use crate::outcome::{Origin, Outcome, Report, Status};
 
 const STYLE: &str = include_str!("../../templates/report/page.css");
@@ -155,7 +156,7 @@ fn section(stack: &Outcome, unfolds: bool) -> String {
         facts.push(format!("Outputs that change: {}.", names.join(", ")));
     }
     if !stack.reads.is_empty() && !wording::is_quiet(stack) {
-        let read = |(reference, origin): (&crate::id::Reference, &Origin)| {
+        let read = |(reference, origin): (&Reference, &Origin)| {
             let origin = match origin {
                 Origin::State => "from state",
                 Origin::Default => "its default",

@@ -12,11 +12,10 @@ use crate::outcome::{Outcome, Report};
 pub const VERSION: u32 = 1;
 
 pub fn error(error: &Error) -> Json {
-    let place = error.places.first();
-    let lead = place.map(|span| format!("{}: ", span.place())).unwrap_or_default();
     let detail = error.detail.as_ref().map(|detail| format!("\n\n{}", detail.trim_end())).unwrap_or_default();
-    let mut document = json!({"kind": error.kind, "message": clean(&format!("{lead}{}{detail}", error.message)), "remedy": error.remedy.as_deref().map(clean)});
-    if let Some(span) = place {
+    let (message, remedy) = (clean(&(error.placed_message() + &detail)), error.remedy.as_deref().map(clean));
+    let mut document = json!({"kind": error.kind, "message": message, "remedy": remedy});
+    if let Some(span) = error.places.first() {
         (document["file"], document["line"]) = (json!(span.file.name), json!(span.line()));
     }
     if !error.others.is_empty() {

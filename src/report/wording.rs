@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::clean;
 use crate::change::{Action, Change, shown_address};
-use crate::diagnostic::counted;
+use crate::diagnostic::{counted, listed};
 use crate::outcome::{Origin, Outcome, Report, Status};
 
 /// The actions that have a column of their own in tables.
@@ -101,7 +101,7 @@ pub fn notes(outcome: &Outcome) -> String {
 pub fn why(change: &Change) -> String {
     let named = |names: Vec<&String>, one: &str, many: &str| {
         let verb = if names.len() == 1 { one } else { many };
-        (!names.is_empty()).then(|| format!("{} {verb}", clean(&crate::diagnostic::listed(&names))))
+        (!names.is_empty()).then(|| format!("{} {verb}", clean(&listed(&names))))
     };
     let forcing = change.attributes.iter().filter(|attribute| attribute.forces_replacement);
     let parts = [
@@ -167,7 +167,7 @@ pub fn verdict(command: &str, report: &Report) -> String {
 /// What concerns the run as a whole.
 pub fn remarks(report: &Report) -> Vec<String> {
     let orphans = (!report.orphans.is_empty()).then(|| {
-        let names = crate::diagnostic::listed(&report.orphans);
+        let names = listed(&report.orphans);
         format!("Gone from the project, but still holding resources: {names}. See `orch orphans`.")
     });
     orphans.into_iter().chain(report.notes.iter().map(|note| clean(note))).collect()

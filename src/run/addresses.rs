@@ -9,6 +9,7 @@ use super::states::backoff;
 use crate::config::{Backend, ModuleSource, Unit, shared_state_error};
 use crate::diagnostic::{Kind, Result, counted, listed};
 use crate::engine::{Reader, State};
+use crate::files;
 use crate::graph::Selection;
 
 impl Session {
@@ -99,11 +100,10 @@ impl Session {
         let owners = owners.get_or_insert_with(|| {
             let ledger = self.ledger.borrow();
             let elsewhere = ledger.stacks().into_iter().filter(|other| {
-                self.estate.project.env_key(&other.env).is_some()
-                    && !self.estate.envs.iter().any(|env| **env == *other.env)
+                self.estate.project.env_key(&other.env).is_some() && !self.estate.is_chosen_env(&other.env)
             });
             let elsewhere = elsewhere.filter(|other| {
-                self.estate.project.stack_names().any(|name| *name == *other.name) && !ledger.is_committed(other)
+                !ledger.is_committed(other) && self.estate.project.declaration_of(&other.name).is_some()
             });
             elsewhere.filter_map(|other| Some((ledger.backends(&other).next()?.address(), other.clone()))).collect()
         });
@@ -120,7 +120,7 @@ impl Session {
         if amended == *self.ledger.borrow() {
             return Ok(());
         }
-        crate::files::create_ignored_dir(&self.layout().disposable())?;
+        files::create_ignored_dir(&self.layout().disposable())?;
         let _lock = self
             .host
             .processes
@@ -140,7 +140,8 @@ impl Session {
 
     /// Records addresses that have passed the guard, and the revisions of those stacks' sources.
     pub(super) async fn record_addresses(&self, places: &[Rc<Place>]) -> Result<()> {
-        let is_portable = |place: &Place| place.record.1 && self.estate.project.is_fixed_env(&place.site.unit.id.env);
+        let is_portable =
+            |place: &Place| place.is_portable && self.estate.project.is_fixed_env(&place.site.unit.id.env);
         let is_recorded = |place: &Place| {
             let (ledger, id) = (self.ledger.borrow(), &place.site.unit.id);
             let is_pinned = place
@@ -148,14 +149,14 @@ impl Session {
                 .revision
                 .as_ref()
                 .is_none_or(|(package, revision)| ledger.revision(package).as_ref() == Some(revision));
-            ledger.backends(id).eq([&place.record.0]) && ledger.is_committed(id) == is_portable(place) && is_pinned
+            ledger.backends(id).eq([&place.record]) && ledger.is_committed(id) == is_portable(place) && is_pinned
         };
         if places.iter().all(|place| is_recorded(place)) {
             return Ok(());
         }
         self.amend_ledger(|ledger| {
             for place in places {
-                ledger.record(&place.site.unit.id, &place.record.0, is_portable(place));
+                ledger.record(&place.site.unit.id, &place.record, is_portable(place));
                 place.site.revision.iter().for_each(|(package, revision)| ledger.pin(package, revision));
             }
         })

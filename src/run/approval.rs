@@ -11,7 +11,7 @@ use super::upstream::{Nulls, nulls_of};
 use crate::change::{Action, Change};
 use crate::config::Address;
 use crate::diagnostic::{Kind, Result};
-use crate::engine::{Plan, StateMark};
+use crate::engine::{Plan, PlanFile, StateMark};
 use crate::event::Event;
 use crate::module::Module;
 use crate::module::flow::Flow;
@@ -152,7 +152,7 @@ pub struct Exact {
 }
 
 pub struct Saved {
-    pub file: crate::engine::PlanFile,
+    pub file: PlanFile,
     /// What the engine said of it, if that was in this run.
     pub account: Option<Plan>,
     /// The files that planning wrote.

@@ -8,8 +8,8 @@ use super::place::Place;
 use crate::config::Unit;
 use crate::diagnostic::{Error, Kind, Result};
 use crate::engine::{Engine, Environment, Reader};
-use crate::secret;
 use crate::value::{Map, Value};
+use crate::{config, secret};
 
 /// Credentials are renewed when less than this is left, or half their life if that is shorter.
 const MARGIN: Duration = Duration::from_secs(15 * 60);
@@ -104,7 +104,7 @@ fn grant(printed: &str, argv: &[String]) -> Result<Grant> {
     object.retain(|name, _| !EXPIRY_KEYS.contains(&name.as_str()) && name != "Version");
     let variable = |(name, value): (String, Value)| {
         secret::register(&value);
-        if !crate::config::is_variable_name(&name) {
+        if !config::is_variable_name(&name) {
             return Err(invalid("gave a key that cannot name an environment variable"));
         }
         let name = AWS_NAMES.iter().find(|(theirs, _)| *theirs == name).map_or(name, |(_, ours)| (*ours).to_owned());

@@ -11,7 +11,7 @@ use super::driver::Pass;
 use super::place::{Place, Placement};
 use crate::config::Backend;
 use crate::diagnostic::{Kind, Result, listed};
-use crate::engine::{Code, Engine, Goal, LockFile, Request, Setup, Verdict, Workdir, causes};
+use crate::engine::{Code, Engine, Goal, LockFile, Request, Setup, Workdir, causes};
 use crate::files;
 use crate::id::StackId;
 use crate::module::Library;
@@ -106,10 +106,8 @@ impl Session {
             assume_text: false,
             keep_json: false,
         };
-        let file = match engine.plan(&work, request).await? {
-            Verdict::Planned(plan) => plan.file.ok_or_else(|| Kind::Engine.error("the engine saved no plan"))?,
-            Verdict::Failed(error, _) => return Err(error),
-        };
+        let plan = engine.plan(&work, request).await?.into_plan()?;
+        let file = plan.file.ok_or_else(|| Kind::Engine.error("the engine saved no plan"))?;
         engine.apply(&work, file.confirm(&inputs)?, &code.tree.root, &[], &[]).await.map(drop)
     }
 }

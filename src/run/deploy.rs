@@ -13,7 +13,8 @@ use super::plan::describe;
 use super::review::Review;
 use super::upstream::{Forecast, Nulls, nulls_of};
 use crate::diagnostic::{Kind, Result};
-use crate::engine::{Goal, LockFile, Plan, State, Verdict, arguments, causes};
+use crate::engine::{Goal, LockFile, Plan, State, arguments, causes};
+use crate::event::Event;
 use crate::outcome::{Outcome, Status};
 use crate::resolve::{Doubt, RealInputs};
 
@@ -158,10 +159,7 @@ impl Session {
         let (plan, is_as_approved) = match self.take_exact(job, inputs, proposal, rollout.goal).await? {
             Some(Step::Apply(plan)) => (plan, true),
             Some(nothing) => return Ok(nothing),
-            None => match job.plan(inputs, rollout.goal, false).await? {
-                Verdict::Planned(plan) => (Box::new(plan), false),
-                Verdict::Failed(error, _) => return Err(error),
-            },
+            None => (Box::new(job.plan(inputs, rollout.goal, false).await?.into_plan()?), false),
         };
         if !is_as_approved {
             job.run_hooks(Hook::AfterPlan, Some(&plan)).await?;
@@ -180,7 +178,7 @@ impl Session {
         self.guard_protected(job.stack, &plan.changes)?;
         let excess = if is_as_approved { Vec::new() } else { proposal.description.excess(&plan, proposal.is_resumed) };
         match rollout.consent {
-            Consent::Blanket => self.sink.emit(crate::event::Event::Applying(outcome)),
+            Consent::Blanket => self.sink.emit(Event::Applying(outcome)),
             _ if excess.is_empty() => {}
             Consent::Terminal => {
                 let shown = Outcome { status: Status::Planned, ..outcome.clone() };

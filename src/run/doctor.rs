@@ -9,8 +9,8 @@ use super::driver::Pass;
 use super::place::Placement;
 use crate::diagnostic::{Error, Kind, Result, counted};
 use crate::engine::store::Store;
-use crate::files;
 use crate::process::memory;
+use crate::{engine, files};
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -99,10 +99,7 @@ impl Session {
         let needs = self.targets.iter().filter_map(|&stack| {
             let unit = self.unit(stack);
             let providers = unit.tree.as_ref()?.requirements(unit.dialect());
-            Some((
-                crate::engine::expected_memory(&self.layout().work(&unit.id), providers.keys().map(String::as_str)),
-                stack,
-            ))
+            Some((engine::expected_memory(&self.layout().work(&unit.id), providers.keys().map(String::as_str)), stack))
         });
         let summary = format!("{} to use, by {}", memory::worded(budget.bytes), budget.origin);
         match needs.max() {

@@ -1,6 +1,7 @@
 //! `down`: reads everything first, then destroys from the last wave to the first.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 
 use super::Session;
 use super::deploy::{Consent, Rollout};
@@ -74,11 +75,7 @@ impl Session {
     }
 
     /// Refuses each of the `live` stacks that a stack outside the run, with resources, depends on.
-    async fn guard_dependents(
-        &self,
-        pass: &Pass,
-        live: &Selection,
-    ) -> Result<std::collections::BTreeMap<usize, Outcome>> {
+    async fn guard_dependents(&self, pass: &Pass, live: &Selection) -> Result<BTreeMap<usize, Outcome>> {
         let graph = &self.estate.graph;
         let outside = &graph.with_dependents(live) - &self.targets;
         let states = self.for_each(outside, async |stack| (stack, self.confirmed_state(pass, stack).await)).await;

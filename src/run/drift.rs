@@ -5,7 +5,7 @@ use super::driver::{Order, Pass, Route, unvetted};
 use super::job::Job;
 use crate::change::Action;
 use crate::diagnostic::Result;
-use crate::engine::{Goal, Verdict};
+use crate::engine::Goal;
 use crate::outcome::{Outcome, Report, Status};
 
 impl Session {
@@ -24,10 +24,8 @@ impl Session {
             return Ok(());
         }
         let inputs = self.real_inputs(pass, stack, outcome).await?;
-        let plan = match Job::open(self, pass, stack, &inputs).await?.plan(&inputs, Goal::Deploy, false).await? {
-            Verdict::Planned(plan) => plan,
-            Verdict::Failed(error, _) => return Err(error),
-        };
+        let mut job = Job::open(self, pass, stack, &inputs).await?;
+        let plan = job.plan(&inputs, Goal::Deploy, false).await?.into_plan()?;
         // Providers fill in computed attributes at every refresh. Drift is what an apply would have to undo or pass on.
         let passes_on = plan.changes.is_empty() && !plan.changed_outputs().is_empty();
         let matters = |address: &str| passes_on || plan.changes.iter().any(|change| change.address == address);

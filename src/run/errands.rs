@@ -10,7 +10,7 @@ use super::job::Job;
 use super::place::Placement;
 use super::values::Mocks;
 use crate::diagnostic::{Kind, Result, listed};
-use crate::engine::State;
+use crate::engine::{State, rescue};
 use crate::outcome::{Outcome, Report, Status};
 use crate::resolve::Draft;
 use crate::{files, layout};
@@ -189,7 +189,7 @@ impl Session {
             self.log.warn(&format!("{} holds secrets; delete it when you are done", base.display()));
         }
         files::create_ignored_dir(&self.layout().disposable())?;
-        crate::engine::rescue::search_in(self.layout(), id, &base)?;
+        rescue::search_in(self.layout(), id, &base)?;
         self.refuse_unsaved(stack)?;
         files::remove(&base)?;
         files::write_private(&base.join(MARKER), "")?;

@@ -1,5 +1,7 @@
 //! `explain`: each final value, where it was set, and what that overrode.
 
+use std::rc::Rc;
+
 use serde::Serialize;
 
 use super::Session;
@@ -10,8 +12,8 @@ use crate::config::{self, Node, Unit};
 use crate::diagnostic::{Kind, Result};
 use crate::module::Module;
 use crate::resolve::Draft;
-use crate::secret;
 use crate::value::Value;
+use crate::{files, secret};
 
 #[derive(Serialize)]
 pub struct Explanation {
@@ -136,8 +138,8 @@ impl Session {
     pub async fn explain(&self, stack: usize, only: Option<&str>) -> Result<Vec<Explanation>> {
         let (unit, pass) = (self.unit(stack), Pass::default());
         let module = match &unit.tree {
-            Some(tree) => Some(std::rc::Rc::clone(&tree.root)),
-            None => self.site(stack).await?.code().ok().map(|code| std::rc::Rc::clone(&code.tree.root)),
+            Some(tree) => Some(Rc::clone(&tree.root)),
+            None => self.site(stack).await?.code().ok().map(|code| Rc::clone(&code.tree.root)),
         };
         // Credentials in the backend and the environment become known to the mask.
         let _ = self.placement(&self.offline_pass(), stack).await;
@@ -146,7 +148,7 @@ impl Session {
         }
         let mut explanations = Vec::new();
         for (module, name) in module.iter().flat_map(|module| module.variables.keys().map(move |name| (module, name))) {
-            if only.is_none_or(|only| only == name) && !name.starts_with("orch_secret_") {
+            if only.is_none_or(|only| only == name) && !name.starts_with(secret::VARIABLE_PREFIX) {
                 explanations.push(self.explain_input(&pass, stack, module, name).await);
             }
         }
@@ -213,7 +215,7 @@ impl Session {
         let var_files = unit.var_files.iter().map(|file| ("var_files", &file.path));
         for (layer, path) in module.auto_var_files.iter().map(|path| ("the module", path)).chain(var_files).rev() {
             if let Some(set) = config::read_var_file(path).and_then(|mut set| set.remove(name)) {
-                let text = crate::files::read_text(path).unwrap_or_default();
+                let text = files::read_text(path).unwrap_or_default();
                 let line = text.lines().position(|line| {
                     line.trim_start()
                         .trim_start_matches('"')

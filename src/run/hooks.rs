@@ -12,8 +12,8 @@ use crate::config::expr::{Evaluator, Piece};
 use crate::diagnostic::{Error, Kind, Result};
 use crate::engine::{Goal, Plan};
 use crate::process::{self, Role};
-use crate::resolve;
 use crate::value::Value;
+use crate::{resolve, secret};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Hook {
@@ -141,7 +141,7 @@ impl Job<'_> {
     pub async fn report_failure(&self, error: &Error) {
         if !matches!(error.kind, Kind::Interrupted | Kind::Declined)
             && let Err(second) =
-                self.run_hooks_with(Hook::OnFailure, &[("ORCH_ERROR", crate::secret::mask(&error.message))]).await
+                self.run_hooks_with(Hook::OnFailure, &[("ORCH_ERROR", secret::mask(&error.message))]).await
         {
             self.site.engine.log.warn(&second.message);
         }
@@ -207,15 +207,7 @@ impl Job<'_> {
             .env("ORCH_LOG", layout.log(id));
 
         engine.log.status(&format!("running a `{}` hook", hook.key()));
-        let job = process::Job {
-            command,
-            role: Role::Script,
-            log: &engine.log,
-            memory: 0,
-            timeout: engine.timeout,
-            urgent: false,
-            pid_file: None,
-        };
+        let job = process::Job { timeout: engine.timeout, ..process::Job::new(command, Role::Script, &engine.log) };
         let finished = engine.host.processes.run(job, None).await.map_err(super::values::advise_on_program)?;
         finished
             .stdout

@@ -16,7 +16,7 @@ pub fn clean(layout: &Layout) -> Result<Vec<StackId>> {
     let mut rescued = rescue::sweep_all(layout)?;
     let stacks_under = |kind: &str| {
         let dirs = files::list(&layout.disposable().join(kind)).into_iter().flat_map(|env| files::list(&env));
-        dirs.map(|dir| (StackId::new(&files::name(&dir).replace('+', "/"), files::name(files::parent(&dir))), dir))
+        dirs.map(|dir| (StackId::from_flat_name(files::name(&dir), files::name(files::parent(&dir))), dir))
             .collect::<Vec<_>>()
     };
     let (work, builds) = (stacks_under("work"), stacks_under("build"));

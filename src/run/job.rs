@@ -9,6 +9,7 @@ use super::driver::Pass;
 use super::hooks::Hook;
 use super::place::{Place, Placement, Site};
 use super::values::Mocks;
+use crate::config::Unit;
 use crate::diagnostic::{Error, IoContext, Kind, Result};
 use crate::engine::{
     Code, Engine, Environment, Goal, LockFile, Plan, Request, Setup, Verdict, Workdir, arguments, causes,
@@ -16,7 +17,7 @@ use crate::engine::{
 use crate::module::Library;
 use crate::resolve::{Draft, Inputs};
 use crate::value::{Value, hcl};
-use crate::{digest, files};
+use crate::{digest, files, secret};
 
 /// A plan or init that is killed is tried this often in all, each time with fewer running.
 const TRIES_WHEN_KILLED: u32 = 4;
@@ -45,7 +46,7 @@ pub struct Attempts {
 }
 
 /// Checks those of a stack's `args` that are written out.
-pub fn check_arguments(unit: &crate::config::Unit) -> Result<()> {
+pub fn check_arguments(unit: &Unit) -> Result<()> {
     for (subcommand, entry) in unit.settings.entries_of("args") {
         let words: Vec<String> = entry.node.items().iter().filter_map(|word| word.to_literal().as_text()).collect();
         if words.iter().all(|word| !word.starts_with("${{")) {
@@ -128,7 +129,7 @@ impl<'a> Job<'a> {
         for (name, variable) in &module.variables {
             let Some(text) = environment.get(&format!("TF_VAR_{name}")) else { continue };
             if variable.sensitive {
-                crate::secret::register_text(&text);
+                secret::register_text(&text);
             }
             let parsed = hcl::read_tfvars(&format!("value = {text}")).ok().and_then(|mut read| read.remove("value"));
             let agrees = |value: &Value| {
@@ -194,7 +195,7 @@ impl<'a> Job<'a> {
         let settings = unit
             .settings
             .entries_of("environment")
-            .filter(|(name, _)| !crate::secret::names_credential(name) && !name.ends_with("PROFILE"));
+            .filter(|(name, _)| !secret::names_credential(name) && !name.ends_with("PROFILE"));
         for (name, entry) in settings {
             let is_expression = entry
                 .node

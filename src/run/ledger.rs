@@ -3,8 +3,8 @@
 //! An address that differs between machines, or belongs to a short-lived env, is kept in a file of
 //! the same format beside the local state.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -12,7 +12,7 @@ use crate::config::{Backend, Remote};
 use crate::diagnostic::Result;
 use crate::files;
 use crate::id::StackId;
-use crate::layout::Layout;
+use crate::layout::{LEDGER_FILE, Layout};
 
 const VERSION: u32 = 1;
 
@@ -33,11 +33,11 @@ pub struct Ledger {
 }
 
 fn paths(layout: &Layout) -> (PathBuf, PathBuf) {
-    (layout.root.join("stacks.lock"), layout.durable().join("addresses.json"))
+    (layout.root.join(LEDGER_FILE), layout.durable().join("addresses.json"))
 }
 
 impl Book {
-    fn read(path: &std::path::Path) -> Result<Book> {
+    fn read(path: &Path) -> Result<Book> {
         let book = files::read_versioned(path, VERSION).map_err(|error| match error.remedy {
             Some(_) => error,
             None => error.remedy("it is JSON; after a merge conflict, keep the entries of both sides"),
@@ -95,7 +95,7 @@ impl Ledger {
         self.local.remove(id);
     }
 
-    pub(super) fn stacks(&self) -> std::collections::BTreeSet<StackId> {
+    pub(super) fn stacks(&self) -> BTreeSet<StackId> {
         let envs = self.committed.stacks.iter().chain(&self.local.stacks);
         envs.flat_map(|(env, stacks)| stacks.keys().map(|name| StackId::new(name, env))).collect()
     }

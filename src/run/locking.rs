@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::Session;
 use super::driver::{Order, Pass};
@@ -114,7 +114,7 @@ impl Session {
 }
 
 /// Stacks that share a module, or one stack in several envs, share a lock file.
-fn merge_into(written: &mut BTreeMap<PathBuf, LockFile>, path: &std::path::Path, locks: LockFile) -> Result<()> {
+fn merge_into(written: &mut BTreeMap<PathBuf, LockFile>, path: &Path, locks: LockFile) -> Result<()> {
     let all = written.entry(path.to_owned()).or_default();
     for (address, locked) in locks.0 {
         let kept = all.0.entry(address.clone()).or_insert_with(|| locked.clone());

@@ -49,7 +49,7 @@ pub use self::passthrough::Intent;
 use self::place::Site;
 pub use self::resolved::Resolved;
 pub use self::review::{KEY_VARIABLE, Review, Task, Vault};
-use crate::config::{Estate, Overrides, Remote, Unit};
+use crate::config::{Address, Estate, Overrides, Remote, Unit};
 use crate::diagnostic::Result;
 use crate::engine::{Fetched, Host, Memo, State, rescue};
 use crate::event::{Log, Sink};
@@ -97,7 +97,7 @@ pub struct Session {
     logs: RefCell<HashMap<StackId, Rc<Log>>>,
     ledger: RefCell<Ledger>,
     /// The stack that each address is known to belong to.
-    owners: RefCell<Option<HashMap<crate::config::Address, StackId>>>,
+    owners: RefCell<Option<HashMap<Address, StackId>>>,
     sites: Memo<usize, Rc<Site>>,
     packages: Memo<Remote, Fetched>,
     commands: Memo<Vec<String>, String>,

@@ -12,7 +12,7 @@ use super::driver::Pass;
 use super::place::Place;
 use super::states::{MOVED_TO, backoff};
 use super::unsaved::have_same_content;
-use crate::diagnostic::{IoContext, Kind, Result, counted};
+use crate::diagnostic::{Error, IoContext, Kind, Result, counted};
 use crate::engine::{Reader, State, rescue};
 use crate::files;
 use crate::id::StackId;
@@ -93,12 +93,8 @@ impl Session {
         let state = from.download(&original).await?;
         let there = self.read_elsewhere(to, unit.output_retries).await?;
         let is_occupied = !there.is_empty() && !there.outputs.contains_key(MOVED_TO);
-        let has_arrived = async || {
-            Ok::<_, crate::diagnostic::Error>((
-                to.download(&copy).await?,
-                have_same_content(&original, &copy) == Some(true),
-            ))
-        };
+        let has_arrived =
+            async || Ok::<_, Error>((to.download(&copy).await?, have_same_content(&original, &copy) == Some(true)));
         // A move that broke off has left the same content there, and can go on.
         if is_occupied && !has_arrived().await?.1 {
             let error = Kind::Refused.error(format!(

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::Session;
 use super::driver::Pass;
 use super::place::{Place, Placement};
-use crate::config::{Address, Overrides};
+use crate::config::{Address, ModuleSource, Overrides};
 use crate::diagnostic::{Error, Kind, Result, counted};
 use crate::engine::Reader;
 use crate::id::StackId;
@@ -44,9 +44,8 @@ impl Orphan {
 impl Session {
     /// The stacks on record that the chosen envs lack, and those of envs that no longer exist.
     fn removed_stacks(&self) -> Vec<StackId> {
-        let is_looked_at = |id: &StackId| {
-            self.estate.envs.iter().any(|env| **env == *id.env) || self.estate.project.env_key(&id.env).is_none()
-        };
+        let is_looked_at =
+            |id: &StackId| self.estate.is_chosen_env(&id.env) || self.estate.project.env_key(&id.env).is_none();
         self.ledger
             .borrow()
             .stacks()
@@ -75,7 +74,7 @@ impl Session {
     async fn is_inherited(&self, address: &Address) -> bool {
         let pass = Pass { skips_commands: true, ..Pass::over(&self.estate.chosen()) };
         for stack in self.estate.chosen().into_iter().filter(|&stack| {
-            !matches!(self.unit(stack).source, crate::config::ModuleSource::Remote(_))
+            !matches!(self.unit(stack).source, ModuleSource::Remote(_))
                 || self.unit(stack).settings.get("backend").is_some()
         }) {
             if matches!(self.placement(&pass, stack).await, Ok(Placement::Placed(place)) if place.backend.address() == *address)

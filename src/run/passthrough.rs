@@ -7,7 +7,8 @@ use super::driver::{Order, Pass};
 use super::job::Job;
 use super::values::Mocks;
 use crate::diagnostic::{Error, Kind, Result};
-use crate::engine::{Goal, Prepared, arguments::option_name};
+use crate::engine::arguments::option_name;
+use crate::engine::{Goal, Prepared};
 use crate::outcome::{Outcome, Report};
 
 /// Subcommands that evaluate the module, and so need its inputs.

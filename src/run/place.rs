@@ -9,11 +9,12 @@ use super::values::Mocks;
 use crate::config::expr::Evaluator;
 use crate::config::{self, Backend, ModuleSource, Node, Unit};
 use crate::diagnostic::{Kind, Result};
-use crate::engine::{Code, Engine, Environment, Reader};
+use crate::engine::{Code, Engine, Environment, Fetched, Reader};
 use crate::module::flow::Flow;
 use crate::module::{self, Module};
 use crate::resolve::{self, Draft, Reads};
 use crate::value::{Value, hcl};
+use crate::{digest, files, secret};
 
 /// The part that is the same throughout a run.
 pub struct Site {
@@ -33,8 +34,10 @@ pub struct Place {
     pub environment: Environment,
     /// The backend's settings hold a secret.
     pub is_secret: bool,
-    /// What may be written down about the backend, and whether it is the same on every machine.
-    pub record: (Backend, bool),
+    /// What may be written down about the backend.
+    pub record: Backend,
+    /// Whether the address is the same on every machine.
+    pub is_portable: bool,
     pub reads: Reads,
     pub(super) auth: Option<Vec<String>>,
     pub(super) engine: Engine,
@@ -121,24 +124,18 @@ impl Session {
         Ok(Rc::new(Site { unit, engine, code, revision }))
     }
 
-    async fn fetch_package(
-        &self,
-        unit: &Unit,
-        engine: &Engine,
-        package: &config::Remote,
-    ) -> Result<crate::engine::Fetched> {
+    async fn fetch_package(&self, unit: &Unit, engine: &Engine, package: &config::Remote) -> Result<Fetched> {
         // Until `up` or `lock` pins it, a source keeps the revision that this checkout first saw.
-        let remembered =
-            self.layout().disposable().join("sources").join(crate::digest::of_parts([package.to_string()]));
+        let remembered = self.layout().disposable().join("sources").join(digest::of_parts([package.to_string()]));
         let pinned = self
             .ledger
             .borrow()
             .revision(package)
-            .or_else(|| crate::files::read_text(&remembered).ok().filter(|_| !self.options.upgrade));
+            .or_else(|| files::read_text(&remembered).ok().filter(|_| !self.options.upgrade));
         let pinned = package.fixed_revision().or(pinned);
         let fetched = self.early_engine(unit, engine).await?.fetch_package(package, pinned.as_deref()).await?;
-        crate::files::create_ignored_dir(&self.layout().disposable())?;
-        crate::files::write_private(&remembered, &fetched.revision)?;
+        files::create_ignored_dir(&self.layout().disposable())?;
+        files::write_private(&remembered, &fetched.revision)?;
         Ok(fetched)
     }
 
@@ -233,7 +230,8 @@ impl Session {
             backend,
             environment,
             is_secret,
-            record: (public, is_portable),
+            record: public,
+            is_portable,
             reads,
             auth,
             engine,
@@ -293,7 +291,7 @@ impl Session {
         let is_secret = trace.secret
             || is_own
                 && (!early.secret_variables.is_empty()
-                    || early.values.keys().any(|name| name.starts_with("orch_secret_")));
+                    || early.values.keys().any(|name| name.starts_with(secret::VARIABLE_PREFIX)));
         let auth = auth.flatten().filter(|argv| !argv.is_empty());
         Ok(environment.zip(workspace).filter(|_| !is_open).map(|(environment, workspace)| Setting {
             backend,
@@ -361,8 +359,8 @@ fn environment_of(evaluator: &mut Evaluator, unit: &Unit) -> Result<Option<Envir
     for (name, entry) in unit.settings.entries_of("environment") {
         let value = evaluator.value(&entry.node)?;
         is_known &= !value.has_unknown();
-        if crate::secret::names_credential(name) && !name.ends_with("FILE") {
-            crate::secret::register(&value);
+        if secret::names_credential(name) && !name.ends_with("FILE") {
+            secret::register(&value);
         }
         environment.set(name, (value != Value::Null).then(|| value.as_text().unwrap_or_else(|| value.to_json())));
     }

@@ -17,8 +17,9 @@ use crate::diagnostic::{Error, Kind, Result, listed};
 use crate::engine::{Goal, Plan, Verdict, arguments, causes};
 use crate::graph::Selection;
 use crate::module::flow::Flow;
-use crate::outcome::{Outcome, Report, Status};
+use crate::outcome::{Origin, Outcome, Report, Status};
 use crate::resolve::{self, Doubt, Inputs, Reads};
+use crate::value::Value;
 
 /// A pass that only plans.
 pub struct Preview {
@@ -56,28 +57,26 @@ impl Session {
 
     pub(super) async fn plan_for_review(&self, stacks: &Selection, out: Option<&Path>) -> Result<Report> {
         let preview = Preview::new(Pass::over(stacks), Goal::Deploy, out.is_some());
-        let route = Route { verb: "plan", stacks, order: Order::Edges, quiet: false };
-        let mut report = Report::of(
-            self.drive(route, unvetted, async |stack, outcome| self.preview(&preview, stack, outcome).await).await,
-        );
+        let mut report = Report::of(self.preview_all(&preview, stacks).await);
         if let Some(dir) = out {
             report.error = self.save_review(dir, preview, &report, |_| {}).await.err();
         }
         Ok(report)
     }
 
+    pub(super) async fn preview_all(&self, preview: &Preview, stacks: &Selection) -> Vec<Outcome> {
+        let route = Route { verb: "plan", stacks, order: Order::Edges, quiet: false };
+        self.drive(route, unvetted, async |stack, outcome| self.preview(preview, stack, outcome).await).await
+    }
+
     /// The mistakes that can be found before any engine starts.
     pub(super) fn check_inputs(&self) -> Result<()> {
         self.targets.iter().try_for_each(|&stack| super::check_arguments(self.unit(stack)))?;
-        let modules = self
-            .targets
-            .iter()
-            .map(|&stack| self.unit(stack))
-            .filter_map(|unit| Some((unit, &unit.tree.as_ref()?.root)));
+        let modules =
+            self.targets.iter().map(|&stack| self.unit(stack)).filter_map(|unit| Some((unit, unit.module()?)));
         Error::gather(
             modules
                 .filter_map(|(unit, module)| unit.check_required_inputs(module, &self.options.overrides).err())
-                .take(20)
                 .collect(),
         )
     }
@@ -148,7 +147,7 @@ impl Session {
     async fn plan_somehow(&self, job: &mut Job<'_>, inputs: &mut Inputs, goal: Goal) -> Result<Attempt> {
         let log = Rc::clone(&job.site.engine.log);
         let mut verdict = job.plan(inputs, goal, false).await?;
-        let uses_mock = inputs.reads().values().any(|read| read.origin == crate::outcome::Origin::Mock);
+        let uses_mock = inputs.reads().values().any(|read| read.origin == Origin::Mock);
         if uses_mock && matches!(&verdict, Verdict::Failed(error, _) if error.kind == Kind::Engine) {
             log.note("the plan failed on a mock; trying with an unknown in its place");
             *inputs = self.inputs(job.pass, job.stack, Mocks::Withheld).await?;
@@ -167,8 +166,8 @@ impl Session {
             Verdict::Failed(error, partial) => (error, partial),
         };
         let Some(obstacle) = self.obstacle(job, inputs, &error).await else { return Err(error) };
-        let is_open_string = |(name, value): (&String, &crate::value::Value)| {
-            *value == crate::value::Value::UNKNOWN
+        let is_open_string = |(name, value): (&String, &Value)| {
+            *value == Value::UNKNOWN
                 && job
                     .code
                     .tree
@@ -196,7 +195,7 @@ impl Session {
         }
         if !module.is_complete() {
             let is_valid = job.engine().await.ok()?.validate(&job.work, &[]).await.is_ok();
-            return (is_valid && draft.values.values().any(crate::value::Value::has_unknown))
+            return (is_valid && draft.values.values().any(Value::has_unknown))
                 .then(|| "a module that orch cannot rewrite".into());
         }
         let flow = Flow::of(module);

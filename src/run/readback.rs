@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use super::job::Job;
 use super::states::backoff;
-use crate::change::Action;
+use crate::change::{Action, Change};
 use crate::diagnostic::{Kind, Result};
-use crate::engine::{Plan, Reported, State};
+use crate::engine::{Plan, PlannedOutput, Reported, State};
 use crate::value::Value;
 
 /// An output in which `state` differs from what the engine planned or reported.
@@ -27,12 +27,12 @@ pub fn disagreement(state: &State, plan: &Plan, reported: Option<&Reported>) -> 
 /// An update, or the repair of drift, may end in the very state that it began with. Nothing else can.
 fn must_change_state(plan: &Plan) -> bool {
     let drifted: BTreeSet<&str> = plan.drift.iter().map(|change| change.address.as_str()).collect();
-    let is_unverifiable = |output: &crate::engine::PlannedOutput| {
+    let is_unverifiable = |output: &PlannedOutput| {
         output.changes
             && output.value.as_ref().is_some_and(|value| value.is_sensitive() && value.expose().has_unknown())
     };
     // The engine's own resource type has no provider to disregard an update.
-    let may_leave_no_trace = |change: &crate::change::Change| {
+    let may_leave_no_trace = |change: &Change| {
         drifted.contains(change.address.as_str())
             || change.action == Action::Update && !change.address.contains("terraform_data.")
     };

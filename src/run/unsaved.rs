@@ -1,5 +1,6 @@
 //! State that an apply could not write. Until it is in the backend, the stack and its dependents are blocked.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::Session;
@@ -8,6 +9,7 @@ use super::states::backoff;
 use crate::diagnostic::{Error, Kind, Result};
 use crate::engine::{State, rescue};
 use crate::files;
+use crate::value::Value;
 
 impl Session {
     pub(super) fn has_unsaved(&self, stack: usize) -> bool {
@@ -84,12 +86,12 @@ impl Session {
 pub fn have_same_content(first: &Path, second: &Path) -> Option<bool> {
     #[derive(PartialEq, serde::Deserialize)]
     struct Content {
-        outputs: std::collections::BTreeMap<String, Output>,
+        outputs: BTreeMap<String, Output>,
         resources: Vec<Resource>,
     }
     #[derive(PartialEq, serde::Deserialize)]
     struct Output {
-        value: crate::value::Value,
+        value: Value,
     }
     #[derive(PartialEq, serde::Deserialize)]
     struct Resource {
@@ -101,8 +103,8 @@ pub fn have_same_content(first: &Path, second: &Path) -> Option<bool> {
     }
     #[derive(PartialEq, serde::Deserialize)]
     struct Instance {
-        index_key: Option<crate::value::Value>,
-        attributes: Option<crate::value::Value>,
+        index_key: Option<Value>,
+        attributes: Option<Value>,
     }
     Some(files::read_cached::<Content>(first)? == files::read_cached::<Content>(second)?)
 }

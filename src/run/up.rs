@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::Session;
 use super::deploy::{Consent, Rollout};
-use super::driver::{Order, Pass, Route, unvetted};
+use super::driver::{Order, Pass, Route};
 use super::place::Placement;
 use super::plan::Preview;
 use super::review::{NEXT, Review};
@@ -13,7 +13,9 @@ use super::values::note_reads;
 use crate::diagnostic::{Kind, Result, counted, listed};
 use crate::engine::Goal;
 use crate::graph::Selection;
+use crate::id::Reference;
 use crate::outcome::{Outcome, Report, Status};
+use crate::process;
 use crate::resolve::{self, Reads};
 
 impl Session {
@@ -63,9 +65,7 @@ impl Session {
             if let Some(review) = review {
                 shown = self.recall_plans(review, &preview).await?;
             } else if is_interactive {
-                let route = Route { verb: "plan", stacks, order: Order::Edges, quiet: false };
-                let plan = async |stack, outcome: &mut Outcome| self.preview(&preview, stack, outcome).await;
-                shown = self.drive(route, unvetted, plan).await;
+                shown = self.preview_all(&preview, stacks).await;
                 if !shown.iter().all(|outcome| outcome.status.is_success()) {
                     return Ok(Report { stacks: shown, ..report });
                 }
@@ -103,7 +103,7 @@ impl Session {
     fn end_verification(&self, review: &Review, stacks: &Selection, mut report: Report) -> Result<Report> {
         // An interrupt cuts the guards short.
         if self.host.processes.stop_reason().is_some() {
-            return Err(crate::process::interrupted());
+            return Err(process::interrupted());
         }
         review.progress.note_verified(stacks.iter().map(|&stack| &self.unit(stack).id))?;
         report.notes.push(format!("The saved plan holds for {}. Nothing was applied.", counted(stacks.len(), "stack")));
@@ -194,7 +194,7 @@ impl Session {
 
     fn name_outdated_dependents(&self, pass: &Pass, report: &mut Report) {
         let forecasts = pass.forecasts.borrow();
-        let has_changed = |reference: &crate::id::Reference| {
+        let has_changed = |reference: &Reference| {
             self.estate
                 .find(&reference.stack)
                 .and_then(|upstream| forecasts.get(&upstream))

@@ -9,7 +9,7 @@ use super::job::Job;
 use super::place::Placement;
 use super::values::Mocks;
 use crate::diagnostic::{Kind, Result};
-use crate::engine::{Goal, Plan, PlannedOutput, State, Verdict};
+use crate::engine::{Goal, Plan, PlannedOutput, State};
 use crate::id::Reference;
 use crate::resolve::{Doubt, Supply};
 use crate::secret::Output;
@@ -159,10 +159,7 @@ impl Session {
         self.log_of(&self.unit(stack).id).note("planning it, to learn whether an output that its state lacks is null");
         let planning = async {
             let mut job = Job::open(self, &pass, stack, &inputs).await?;
-            match job.plan(&inputs, Goal::Deploy, false).await? {
-                Verdict::Planned(plan) => Ok(plan),
-                Verdict::Failed(error, _) => Err(error),
-            }
+            job.plan(&inputs, Goal::Deploy, false).await?.into_plan()
         };
         let plan = planning.await.map_err(|error| {
             error.during(format!("cannot tell whether an output of `{}` is null", self.label(stack)))

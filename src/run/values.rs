@@ -1,5 +1,6 @@
 //! Evaluates a stack's expressions, fetching the outputs and running the commands that they ask for.
 
+use std::path::PathBuf;
 use std::process::Command;
 
 use futures_util::future::join_all;
@@ -106,8 +107,7 @@ impl Session {
         command.args(&argv[1..]).current_dir(&self.layout().root);
         environment.apply_to(&mut command, self.host.processes.scratch()?);
         log.status(&format!("running {}", argv[0]));
-        let job =
-            Job { command, role: Role::Helper, log, memory: 0, timeout: unit.timeout, urgent: false, pid_file: None };
+        let job = Job { timeout: unit.timeout, ..Job::new(command, Role::Helper, log) };
         let finished = self.host.processes.run(job, None).await.map_err(advise_on_program)?;
         if finished.interrupted {
             return Err(process::interrupted());
@@ -122,7 +122,7 @@ impl Session {
     }
 
     /// A program with a `/` in its name is found from the project root.
-    pub(super) fn program(&self, name: &str) -> std::path::PathBuf {
+    pub(super) fn program(&self, name: &str) -> PathBuf {
         if name.contains('/') { self.layout().root.join(name) } else { name.into() }
     }
 }

@@ -14,6 +14,7 @@ use super::job::Job;
 use super::place::Placement;
 use super::values::Mocks;
 use crate::diagnostic::Result;
+use crate::engine;
 use crate::graph::Selection;
 
 #[derive(Default)]
@@ -46,7 +47,7 @@ impl Session {
         let warm = async |stack: usize| {
             let id = &self.unit(stack).id;
             let is_wanted = !warmup.is_over.get() && !warmup.taken.borrow().contains_key(&stack);
-            if !is_wanted || crate::engine::was_initialised(&self.layout().work(id)) {
+            if !is_wanted || engine::was_initialised(&self.layout().work(id)) {
                 return;
             }
             let warming = Rc::clone(warmup.taken.borrow_mut().entry(stack).or_default());

@@ -121,7 +121,7 @@ impl Entry {
     fn producer(&self, estate: &Estate, output: &str) -> Option<String> {
         let own = (0..estate.units.len()).filter(|&stack| *estate.units[stack].id.name == self.name).collect();
         let downstream = estate.graph.with_dependents(&own);
-        let declares = |unit: &Unit| unit.tree.as_ref().is_some_and(|tree| tree.root.outputs.contains_key(output));
+        let declares = |unit: &Unit| unit.module().is_some_and(|module| module.outputs.contains_key(output));
         let upstream =
             estate.units.iter().enumerate().filter(|(stack, unit)| !downstream.contains(stack) && declares(unit));
         let names: Vec<&str> = upstream.map(|(_, unit)| &*unit.id.name).collect();

@@ -56,7 +56,3 @@ pub fn take_back(paths: &[PathBuf]) {
         let _ = path.ancestors().skip(1).try_for_each(std::fs::remove_dir);
     }
 }
-
-pub fn holds_module(dir: &Path) -> bool {
-    files::list(dir).iter().any(|path| crate::module::is_configuration(files::name(path)))
-}

@@ -10,7 +10,7 @@ use crate::cli::context::Context;
 use crate::config::{Estate, parse_duration};
 use crate::diagnostic::{Kind, Result, counted, listed};
 use crate::pipeline::simulation::{self, Assumptions};
-use crate::pipeline::{Output, Repository, Settings, Share, System, atlantis, managed, recorded_options, releases};
+use crate::pipeline::{Output, Repository, Settings, Share, System, atlantis, recorded_options, releases};
 use crate::run::parts::{has_local_state, local_state_error};
 
 /// As many as GitHub's free plan runs at once.
@@ -228,9 +228,8 @@ impl Context {
 
     /// Says what a fresh runner would trip over. The jobs themselves refuse local state too.
     fn vet_for_runners(&self, estate: &Estate, distribute: bool) -> Result<()> {
-        let units: Vec<_> = managed(estate).into_iter().map(|stack| &estate.units[stack]).collect();
-        let local =
-            units.iter().filter(|unit| unit.tree.as_ref().is_some_and(|tree| has_local_state(unit, &tree.root)));
+        let units: Vec<_> = estate.managed().into_iter().map(|stack| &estate.units[stack]).collect();
+        let local = units.iter().filter(|unit| unit.module().is_some_and(|module| has_local_state(unit, module)));
         let local: Vec<String> = local.map(|unit| estate.label(&unit.id)).collect();
         if !local.is_empty() && distribute {
             return Err(local_state_error(&local));

@@ -7,14 +7,14 @@ use crate::cli::context::{Context, block_on};
 use crate::cli::flags::Conduct;
 use crate::config::Estate;
 use crate::diagnostic::{IoContext, Kind, Result, listed};
-use crate::files;
 use crate::graph::Selection;
 use crate::id::StackId;
 use crate::outcome::Status;
 use crate::pipeline::comment::Request;
 use crate::pipeline::shield::Shield;
-use crate::pipeline::{atlantis, managed, rescue};
+use crate::pipeline::{atlantis, rescue};
 use crate::run::{Options, Review, Task};
+use crate::{digest, files};
 
 const NO_REPORT: &str = "**orch could not plan this.** The job's log says why.";
 
@@ -75,7 +75,7 @@ impl Context {
     pub(super) fn atlantis_step(&self, step: Step) -> Result<u8> {
         let (name, plan_file) = (from_atlantis("PROJECT_NAME")?, PathBuf::from(from_atlantis("PLANFILE")?));
         let (estate, stack) = self.atlantis_project(&name)?;
-        let commit = crate::digest::of_parts([from_atlantis("HEAD_COMMIT")?]);
+        let commit = digest::of_parts([from_atlantis("HEAD_COMMIT")?]);
         let reviews = estate.project.layout.disposable().join("atlantis").join(&commit[..16]);
         let units = estate.units.clone();
         let dir_of = |stack: usize| reviews.join(&*units[stack].id.env).join(units[stack].id.flat_name());
@@ -119,7 +119,7 @@ impl Context {
         let env = envs.iter().find(|env| atlantis::is_in_env(name, env)).ok_or_else(unknown)?;
         let estate =
             Estate::load(&project, std::slice::from_ref(env), if project.may_cross_envs() { &envs } else { &[] })?;
-        let stack = managed(&estate).into_iter().find(|&stack| atlantis::project_name(&estate.units[stack].id) == name);
+        let stack = estate.managed().into_iter().find(|&stack| atlantis::project_name(&estate.units[stack].id) == name);
         Ok((estate, stack.ok_or_else(unknown)?))
     }
 }

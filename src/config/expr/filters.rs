@@ -10,7 +10,7 @@ use super::walk::{Arguments, Code, truth};
 use super::{Evaluator, as_text, jinja};
 use crate::config::limits::{self, MAX_WORK};
 use crate::config::yaml;
-use crate::diagnostic::{Error, Kind, Result, SourceFile};
+use crate::diagnostic::{Error, Kind, Result, SourceFile, Span};
 use crate::value::{Map, Unknown, Value, hcl};
 
 const OWN: [&str; 17] = [
@@ -115,7 +115,7 @@ fn apply(name: &str, arguments: &Arguments) -> Result<Value> {
         "fromyaml" => {
             // The error is reworded without its snippet, since the text may be a secret.
             let parsed = yaml::parse(&Rc::new(SourceFile { name: "line ".into(), text: text()? }));
-            let line = |error: &Error| error.places.first().map_or(1, crate::diagnostic::Span::line);
+            let line = |error: &Error| error.places.first().map_or(1, Span::line);
             parsed.map_err(|error| invalid("YAML", &format!("line {}: {}", line(&error), error.message)))?.to_literal()
         }
         "totfvars" => {

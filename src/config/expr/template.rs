@@ -12,7 +12,7 @@ use crate::config::limits::MAX_EXPRESSION_BYTES;
 use crate::config::node::Node;
 use crate::diagnostic::{Kind, Result, SourceFile, Span};
 use crate::value::{Map, Value};
-use crate::{digest, files};
+use crate::{digest, files, secret};
 
 /// Stands for the `$${{` of the source while minijinja reads it, and is as long.
 const ESCAPED_OPENING: &str = "\u{10fffd}";
@@ -67,7 +67,7 @@ impl Evaluator<'_> {
             jinja::syntax_error(&error).at(&span.narrowed_to(line.trim()))
         })?;
 
-        let prefix = format!("orch_secret_{}", &digest::of_parts([name])[..8]);
+        let prefix = format!("{}{}", secret::VARIABLE_PREFIX, &digest::of_parts([name])[..8]);
         self.hidden = (name.ends_with(".tf") || name.ends_with(".tofu")).then(|| Hidden { prefix, values: Map::new() });
         let mut out = Rendered { text: String::new(), is_known: true, secrets: Map::new() };
         let result = self.statement(&tree, Code { source: &source, span: &span }, &mut out);

@@ -7,8 +7,8 @@ use std::path::Path;
 use super::{Lease, Package, Store, discard};
 use crate::diagnostic::{IoContext, Kind, Result};
 use crate::engine::lock_file::{LockFile, Locked};
-use crate::engine::workdir::LOCK_FILE;
 use crate::engine::{Engine, Memo};
+use crate::layout::PROVIDER_LOCK_FILE;
 use crate::value::hcl;
 use crate::{digest, files};
 
@@ -31,7 +31,7 @@ pub fn scratch_module(dir: &Path, address: &str, constraints: &str, locked: Opti
         format!("terraform {{\n  required_providers {{\n    {requirement}\n  }}\n}}\n"),
     )?;
     let entries = locked.map(|locked| (address.to_owned(), locked.clone()));
-    files::write_private(&dir.join(LOCK_FILE), LockFile(entries.into_iter().collect()).to_string())
+    files::write_private(&dir.join(PROVIDER_LOCK_FILE), LockFile(entries.into_iter().collect()).to_string())
 }
 
 impl Engine {
@@ -148,7 +148,7 @@ impl Engine {
 }
 
 fn chosen(module: &Path, address: &str) -> Result<Locked> {
-    let path = module.join(LOCK_FILE);
+    let path = module.join(PROVIDER_LOCK_FILE);
     let mut written = LockFile::parse(&files::read_text(&path).cannot("read", &path)?).cannot("read", &path)?;
     written.0.remove(address).ok_or_else(|| Kind::Provider.error(format!("the engine did not install {address}")))
 }

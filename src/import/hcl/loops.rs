@@ -1,5 +1,7 @@
 //! `for` and splats: unrolled over a known collection, and else left to `collect`.
 
+use std::collections::BTreeMap;
+
 use hcl_edit::expr::{ForExpr, TraversalOperator};
 
 use super::Hcl;
@@ -88,7 +90,7 @@ impl<'a> Hcl<'a> {
         if !how.makes_map {
             return Term::list(rows.into_iter().map(|row| row.value));
         }
-        let mut groups = std::collections::BTreeMap::<String, Vec<Term>>::new();
+        let mut groups = BTreeMap::<String, Vec<Term>>::new();
         for row in rows {
             let Some(key) = row.key.and_then(|key| key.known_text()) else {
                 return Fault::Invalid.because("a key must be text");

@@ -14,7 +14,7 @@ pub use self::document::Document;
 use super::term::{Fault, Fields, Form, Term};
 use super::{fallback, fold};
 use crate::diagnostic::{SourceFile, Span};
-use crate::value::hcl;
+use crate::value::{Value, hcl};
 
 const MAX_STEPS: usize = 1_000_000;
 const MAX_DEPTH: usize = 150;
@@ -239,5 +239,5 @@ fn range(arguments: &[Term]) -> Term {
     if numbers.len() > 1024 {
         return Fault::Invalid.because("`range` gives no more than 1024 numbers");
     }
-    Term::list(numbers.into_iter().map(|number| crate::value::Value::Number(number.to_string())))
+    Term::list(numbers.into_iter().map(|number| Value::Number(number.to_string())))
 }

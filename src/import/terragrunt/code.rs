@@ -7,9 +7,9 @@ use super::scope::Scope;
 use crate::import::draft::Draft;
 use crate::import::fold;
 use crate::import::term::{Fault, Form, Term};
+use crate::layout::PROVIDER_LOCK_FILE;
 use crate::{files, module};
 
-const LOCK_FILE: &str = ".terraform.lock.hcl";
 const MAX_UNIT_FILES: usize = 200;
 
 /// Whatever is not one of the addresses that the engines can fetch is a path.
@@ -35,7 +35,9 @@ pub fn set_code(draft: &mut Draft, config: &Config, scope: &Scope) -> String {
     if let Some(module) = &local {
         draft.read_module(disk, module);
     }
-    let lock = [dir.join(LOCK_FILE), disk.real(&dir.join(LOCK_FILE))].into_iter().find(|path| path.is_file());
+    let lock = [dir.join(PROVIDER_LOCK_FILE), disk.real(&dir.join(PROVIDER_LOCK_FILE))]
+        .into_iter()
+        .find(|path| path.is_file());
     if let Some(lock) = lock.filter(|lock| local.as_deref() != lock.parent() || draft.sure_module().is_none()) {
         draft.set("lock_file", disk.shown(&lock));
     }
@@ -161,11 +163,11 @@ pub fn add_unit_files(draft: &mut Draft, config: &Config, scope: &Scope) {
     let (mut var_files, mut copies) = (Vec::new(), Vec::new());
     for path in paths {
         let name = files::relative(&path, &dir);
-        let stem = name.trim_end_matches(".json");
+
         if draft.settings.contains_key(&("generate", name.clone())) {
             continue;
-        } else if !name.contains('/') && (stem == "terraform.tfvars" || stem.ends_with(".auto.tfvars")) {
-            var_files.push((stem != "terraform.tfvars", path));
+        } else if !name.contains('/') && module::is_auto_var_file(&name) {
+            var_files.push((name.contains(".auto."), path));
         } else if module::is_configuration(&name) && !name.contains('/') || is_wanted(draft, scope, &path, &name) {
             copies.push((name, path));
         }

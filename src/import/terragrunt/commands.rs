@@ -1,9 +1,10 @@
 //! Hooks and `extra_arguments`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::config::{Block, Config};
 use super::scope::Scope;
+use crate::config;
 use crate::diagnostic::listed;
 use crate::engine::arguments;
 use crate::import::draft::Draft;
@@ -222,7 +223,7 @@ impl Extras<'_> {
     }
 
     /// The engine runs in a copy of the module with the unit's files laid over it.
-    fn base_for(&self, path: &Term) -> std::path::PathBuf {
+    fn base_for(&self, path: &Term) -> PathBuf {
         let (dir, disk) = (self.scope.own.dir(), self.scope.reading.disk);
         let is_in = |base: &Path| path.known_text().is_some_and(|path| disk.exists(&base.join(path)));
         self.draft
@@ -257,7 +258,7 @@ impl Extras<'_> {
             .as_str()
             .map(|path| self.scope.reading.disk.root.join(path))
             .filter(|path| !self.scope.reading.disk.is_private(path));
-        match read.and_then(|path| crate::config::read_var_file(&path)) {
+        match read.and_then(|path| config::read_var_file(&path)) {
             Some(settings) => self.backend.extend(settings.into_iter().map(|(key, value)| (key, value.into()))),
             None => self.draft.problem(
                 &block.span,

@@ -6,7 +6,7 @@ use super::scope::{Scope, View, account_of};
 use crate::files;
 use crate::import::hcl::Hcl;
 use crate::import::term::{Fault, Form, Term};
-use crate::import::{cloud, fold};
+use crate::import::{cloud, fallback, fold};
 use crate::value::{Value, hcl};
 
 fn text(path: &Path) -> Term {
@@ -80,7 +80,7 @@ impl View<'_> {
             }
         }
         let found = Term::call("abspath", [Term::call("find_up", [name, disk.shown(above).into()])]);
-        crate::import::fallback::attempt([found].into_iter().chain(arguments.get(1).cloned()).collect())
+        fallback::attempt([found].into_iter().chain(arguments.get(1).cloned()).collect())
     }
 
     /// A path that is relative to `base`, as orch must be given it.

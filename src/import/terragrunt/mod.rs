@@ -21,7 +21,8 @@ use super::draft::Draft;
 use super::naming;
 use super::term::Term;
 use crate::diagnostic::{Kind, Result};
-use crate::files;
+use crate::layout::DISPOSABLE_DIR;
+use crate::{files, module};
 
 const UNIT_FILE: &str = "terragrunt.hcl";
 const STACK_FILE: &str = "terragrunt.stack.hcl";
@@ -53,7 +54,7 @@ pub fn read(disk: &Disk) -> Result<Vec<Draft>> {
         drafts.entry(draft.key.clone()).or_insert(draft);
     }
     // A root configuration may have the name of a unit's.
-    let is_root = |dir: &&PathBuf| included.contains(&dir.join(UNIT_FILE)) && !unit::has_module_files(dir);
+    let is_root = |dir: &&PathBuf| included.contains(&dir.join(UNIT_FILE)) && !module::holds_configuration(dir);
     let roots: Vec<String> = units.keys().filter(is_root).map(|dir| files::relative(dir, &disk.root)).collect();
     if roots.len() < drafts.len() {
         drafts.retain(|key, _| !roots.contains(key));
@@ -89,8 +90,7 @@ fn expansion(disk: &Disk, dir: &Path) -> Expansion {
 }
 
 fn configuration_files(root: &Path) -> Vec<PathBuf> {
-    const SKIPPED: [&str; 6] =
-        [".git", ".terraform", ".terragrunt-cache", STACK_DIR, crate::layout::DISPOSABLE_DIR, "node_modules"];
+    const SKIPPED: [&str; 6] = [".git", ".terraform", ".terragrunt-cache", STACK_DIR, DISPOSABLE_DIR, "node_modules"];
     let walk = walkdir::WalkDir::new(root).sort_by_file_name().into_iter();
     let entries =
         walk.filter_entry(|entry| entry.depth() == 0 || !SKIPPED.contains(&files::name(entry.path()))).flatten();

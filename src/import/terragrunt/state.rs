@@ -9,6 +9,7 @@ use crate::import::backend::{Backend, adopt_local_state};
 use crate::import::draft::Draft;
 use crate::import::fold;
 use crate::import::term::{Fields, Form, Term};
+use crate::value::hcl;
 
 /// Settings with which Terragrunt creates the bucket, and which it keeps from the engine.
 pub fn is_for_bootstrap(kind: &str, key: &str) -> bool {
@@ -88,7 +89,7 @@ fn encryption(settings: &Term) -> Option<Term> {
     let provider = settings.remove("key_provider")?.known_text()?;
     let line = |(name, value): (String, Term)| {
         let value = match value.constant() {
-            Some(value) => crate::value::hcl::write(&value).into(),
+            Some(value) => hcl::write(&value).into(),
             None => Term::open(
                 Form::Filter("hcl"),
                 [if name == "passphrase" { Term::call("secret", [value]) } else { value }],

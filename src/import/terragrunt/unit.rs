@@ -7,11 +7,11 @@ use super::commands::{self, Extras};
 use super::config::{Block, Config};
 use super::scope::{Reading, Scope};
 use super::{code, dependency, state};
-use crate::files;
 use crate::import::disk::Disk;
 use crate::import::draft::Draft;
 use crate::import::fold;
 use crate::import::term::{Fault, Fields, Form, Term};
+use crate::{files, module};
 
 pub const NO_MODULE: &str = "its module has no .tf file";
 
@@ -98,7 +98,7 @@ fn fill(draft: &mut Draft, config: &Config, scope: &Scope) {
         add_setting(draft, block, config, scope);
     }
     if draft.module.as_ref().is_some_and(|module| module.files.is_empty())
-        && !draft.section("generate").any(|(name, _)| crate::module::is_configuration(name))
+        && !draft.section("generate").any(|(name, _)| module::is_configuration(name))
     {
         draft.problem(&draft.span.clone(), NO_MODULE);
     }
@@ -253,8 +253,4 @@ pub fn as_external(mut draft: Draft) -> Draft {
         "a unit outside the imported directory is `external`: its state is read, and it is never planned",
     );
     draft
-}
-
-pub fn has_module_files(dir: &Path) -> bool {
-    files::list(dir).iter().any(|path| crate::module::is_configuration(files::name(path)))
 }

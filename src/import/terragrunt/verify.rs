@@ -6,11 +6,11 @@ use serde::Deserialize;
 use super::state::is_for_bootstrap;
 use crate::config::{Backend, as_through_environment};
 use crate::diagnostic::{Error, Kind, Result};
-use crate::files;
 use crate::graph::Selection;
 use crate::import::{Draft, Imported};
 use crate::run::{Resolved, Session};
 use crate::value::Value;
+use crate::{files, secret};
 
 pub const PROGRAM: &str = "terragrunt";
 /// Each of Terragrunt's runs may start an engine for every dependency.
@@ -38,7 +38,7 @@ pub async fn compare(imported: &Imported, session: &Session, targets: &Selection
         session.printed_by(first, &[PROGRAM, "find", "--dag", "--dependencies", "--json", "--no-color"]).await?;
     let listing: Vec<Found> = serde_json::from_str(&listing).map_err(|why| unreadable("find", &why))?;
     let mut pending = Vec::new();
-    for unit in imported.units.iter().filter(|unit| estate.envs.iter().any(|env| **env == *unit.id.env)) {
+    for unit in imported.units.iter().filter(|unit| estate.is_chosen_env(&unit.id.env)) {
         let Some(stack) = estate.find(&unit.id) else {
             comparison.differences.push(difference(unit, "the project has no such stack"));
             continue;
@@ -100,7 +100,9 @@ fn input_differences<'a>(theirs: &'a Value, ours: &'a Resolved) -> impl Iterator
     let arguments =
         theirs.get("terraform").and_then(|block| block.get("extra_arguments")).map(Value::to_json).unwrap_or_default();
     let is_compared = move |name: &String| {
-        !ours.outranked.contains(name) && !name.starts_with("orch_secret_") && !arguments.contains(&format!("{name}="))
+        !ours.outranked.contains(name)
+            && !name.starts_with(secret::VARIABLE_PREFIX)
+            && !arguments.contains(&format!("{name}="))
     };
     ours.module.variables.iter().filter(move |(name, _)| is_compared(name)).filter_map(|(name, variable)| {
         let given = theirs.get("inputs").and_then(|inputs| inputs.get(name));

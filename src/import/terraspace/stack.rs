@@ -11,6 +11,7 @@ use crate::import::backend::{Backend, adopt_local_state};
 use crate::import::draft::Draft;
 use crate::import::term::{Fields, Term};
 use crate::import::{fold, hooks, naming};
+use crate::layout::PROVIDER_LOCK_FILE;
 use crate::{files, module};
 
 pub fn translate(project: &Project, env: &str, dir: &Path) -> Draft {
@@ -42,11 +43,9 @@ pub fn translate(project: &Project, env: &str, dir: &Path) -> Draft {
             draft.problem(&disk.start_of(path), "extra arguments are not translated; set `args` or `var_files`");
         }
     }
-    let lock = [dir.join(".terraform.lock.hcl"), shared.join(".terraform.lock.hcl")]
-        .into_iter()
-        .position(|path| path.is_file());
-    if lock == Some(1) {
-        draft.set("lock_file", disk.shown(&shared.join(".terraform.lock.hcl")));
+    let shared_lock = shared.join(PROVIDER_LOCK_FILE);
+    if shared_lock.is_file() && !dir.join(PROVIDER_LOCK_FILE).is_file() {
+        draft.set("lock_file", disk.shown(&shared_lock));
     }
     draft.needs = instance.needs.take();
     draft

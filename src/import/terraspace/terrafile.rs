@@ -3,10 +3,11 @@
 use std::path::Path;
 
 use super::helpers::Instance;
-use crate::files;
+use crate::diagnostic::Span;
 use crate::import::draft::Draft;
 use crate::import::term::Fields;
 use crate::value::hcl::quote;
+use crate::{config, files};
 
 /// An override file changes the `source` of a module call, and leaves the stack's code as it is.
 const OVERRIDES: &str = "terrafile_override.tf";
@@ -52,19 +53,17 @@ fn check_module(draft: &mut Draft, instance: &Instance, dir: &Path, depth: usize
     let module = instance.project.disk.module(dir, Default::default());
     for file in &module.files {
         if let Some(at) = file.text.find("<%") {
-            draft.problem(
-                &crate::diagnostic::Span::new(file, at..at),
-                "ERB in a module is not translated; pass the value as a variable",
-            );
+            draft.problem(&Span::new(file, at..at), "ERB in a module is not translated; pass the value as a variable");
         }
     }
     for source in module.calls.values().filter_map(|call| call.local_source()).filter(|_| depth < 8) {
         match files::normalize(&dir.join(source)) {
             child if child.is_dir() => check_module(draft, instance, &child, depth + 1),
             _ => {
-                let span = module.files.iter().find_map(|file| {
-                    Some(crate::diagnostic::Span::new(file, file.text.find(source).map(|at| at..at)?))
-                });
+                let span = module
+                    .files
+                    .iter()
+                    .find_map(|file| Some(Span::new(file, file.text.find(source).map(|at| at..at)?)));
                 draft.problem(
                     &span.unwrap_or_else(|| draft.span.clone()),
                     format!("{source} exists only in Terraspace's build; give the module's real source"),
@@ -91,12 +90,8 @@ fn remote(draft: &mut Draft, instance: &Instance, name: &str, below: &str) -> Op
     })?;
     let options: Fields = call.last()?.known_fields()?;
     let option = |key: &str| options.get(key)?.known_text();
-    let lock = instance
-        .project
-        .disk
-        .source(&root.join("Terrafile.lock"))
-        .ok()
-        .and_then(|file| crate::config::parse_yaml(&file).ok());
+    let lock =
+        instance.project.disk.source(&root.join("Terrafile.lock")).ok().and_then(|file| config::parse_yaml(&file).ok());
     let locked = |key: &str| Some(lock.as_ref()?.get(name)?.get(key)?.as_text()?.to_owned());
 
     let source = option("source")?;

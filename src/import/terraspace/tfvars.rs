@@ -1,5 +1,6 @@
 //! The layers of `.tfvars` files. A later file replaces a variable whole.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -36,8 +37,7 @@ pub fn set_inputs(draft: &mut Draft, instance: &Instance, stack_dir: &Path) {
         levels(&dir).iter().for_each(|layer| add_layer(draft, instance, layer, None));
         let entries = files::list(&dir);
         let stem = |path: &PathBuf| files::name(path).trim_end_matches(".tfvars").trim_end_matches(".rb").to_owned();
-        let regions: std::collections::BTreeSet<String> =
-            entries.iter().map(stem).filter(|name| is_region(name)).collect();
+        let regions: BTreeSet<String> = entries.iter().map(stem).filter(|name| is_region(name)).collect();
         for region in regions {
             let layers = [dir.join(&region)].into_iter().chain(levels(&dir.join(&region)));
             layers.for_each(|layer| add_layer(draft, instance, &layer, Some(&region)));

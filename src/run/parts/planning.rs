@@ -9,7 +9,7 @@ use crate::engine::Goal;
 use crate::graph::Selection;
 use crate::outcome::Report;
 use crate::run::Session;
-use crate::run::driver::{Order, Pass, Route, unvetted};
+use crate::run::driver::{Order, Pass};
 use crate::run::plan::Preview;
 use crate::run::review::{self, Index, PARTS, Vault, stack_dir};
 use crate::{digest, files};
@@ -111,9 +111,7 @@ impl Session {
         self.check_inputs()?;
         self.refuse_local_state(stacks).await?;
         self.check_recorded(stacks)?;
-        let route = Route { verb: "plan", stacks, order: Order::Edges, quiet: false };
-        let planning = self.drive(route, unvetted, async |stack, outcome| self.preview(&preview, stack, outcome).await);
-        let mut report = Report::of(planning.await);
+        let mut report = Report::of(self.preview_all(&preview, stacks).await);
         report.error = self.save_review(dir, preview, &report, amend).await.err();
         Ok(report)
     }

@@ -111,8 +111,7 @@ impl Account {
             text: mask(&outcome.text),
             reason: masked(&outcome.reason),
             error: outcome.error.as_ref().map(|error| {
-                let place = error.places.first().map(|span| format!("{}: ", span.place())).unwrap_or_default();
-                let message = mask(&format!("{place}{}", error.message));
+                let message = mask(&error.placed_message());
                 Failure { kind: error.kind, message, detail: masked(&error.detail), remedy: masked(&error.remedy) }
             }),
             milliseconds: outcome.duration.as_millis().try_into().unwrap_or(u64::MAX),

@@ -8,6 +8,7 @@ mod progress;
 mod saving;
 mod vault;
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
@@ -21,9 +22,9 @@ use super::parts::Part;
 use super::upstream::Nulls;
 use crate::config::Estate;
 use crate::diagnostic::{Error, IoContext, Kind, Result, listed};
-use crate::files;
 use crate::graph::Selection;
 use crate::id::StackId;
+use crate::{digest, files};
 
 const VERSION: u32 = 1;
 const INDEX: &str = "review.json";
@@ -91,7 +92,7 @@ pub struct Review {
     pub dir: PathBuf,
     pub(super) task: Task,
     pub(super) progress: Progress,
-    index: std::cell::RefCell<Index>,
+    index: RefCell<Index>,
     vault: Vault,
 }
 
@@ -132,7 +133,7 @@ impl Index {
         let index = Index {
             version: VERSION,
             notice: NOTICE.into(),
-            id: crate::digest::of_parts([moment]),
+            id: digest::of_parts([moment]),
             envs: envs.to_vec(),
             arguments: arguments.to_vec(),
             ..Index::default()

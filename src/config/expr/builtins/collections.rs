@@ -1,5 +1,7 @@
 //! Lists, sets and maps. A set is a sorted list.
 
+use std::collections::HashSet;
+
 use super::{Builtin, Given, MANY, number, text_list};
 use crate::diagnostic::Result;
 use crate::value::{Map, Value};
@@ -114,7 +116,7 @@ fn unified(items: &[Value]) -> Vec<Value> {
 }
 
 fn distinct(items: &[Value]) -> Vec<Value> {
-    let mut seen = std::collections::HashSet::new();
+    let mut seen = HashSet::new();
     unified(items).into_iter().filter(|item| seen.insert(item.to_json())).collect()
 }
 

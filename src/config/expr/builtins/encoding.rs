@@ -9,7 +9,7 @@ use sha2::Digest;
 use super::{Builtin, Given, number};
 use crate::config::node::{Data, Node};
 use crate::config::yaml;
-use crate::diagnostic::{Result, SourceFile};
+use crate::diagnostic::{Result, SourceFile, Span};
 use crate::value::Value;
 
 pub const FUNCTIONS: &[Builtin] = &[
@@ -41,7 +41,7 @@ pub const FUNCTIONS: &[Builtin] = &[
     ("yamldecode", 1, 1, |given| {
         let parsed = yaml::parse(&Rc::new(SourceFile { name: String::new(), text: given.text(0)? }));
         parsed.map(|node| typed(&node)).map_err(|error| {
-            let line = error.places.first().map_or(1, crate::diagnostic::Span::line);
+            let line = error.places.first().map_or(1, Span::line);
             given.error(format!("was not given valid YAML: line {line}: {}", error.message))
         })
     }),
@@ -54,7 +54,7 @@ pub const FUNCTIONS: &[Builtin] = &[
 ];
 
 fn digest<D: Digest>(given: &Given) -> Result<Value> {
-    Ok(D::digest(given.text(0)?).iter().map(|byte| format!("{byte:02x}")).collect::<String>().into())
+    Ok(crate::digest::hex(&D::digest(given.text(0)?)).into())
 }
 
 /// JSON as Go writes it.

@@ -7,7 +7,8 @@ mod format;
 mod numbers;
 mod text;
 
-use crate::diagnostic::{Error, Kind, Result};
+use crate::config::limits;
+use crate::diagnostic::{Error, Kind, Result, counted};
 use crate::value::{Map, Unknown, Value};
 
 type Body = fn(&Given) -> Result<Value>;
@@ -55,7 +56,7 @@ pub fn call(name: &str, values: &[Value]) -> Option<Result<Value>> {
     let &(name, fewest, most, body) = all().find(|(known, ..)| *known == name)?;
     let given = Given { name, values };
     if !(fewest..=most).contains(&values.len()) {
-        return Some(Err(given.error(format!("cannot take {}", crate::diagnostic::counted(values.len(), "argument")))));
+        return Some(Err(given.error(format!("cannot take {}", counted(values.len(), "argument")))));
     }
     let is_open =
         |(at, value): (usize, &Value)| if ignores_items(name, at) { value.is_unknown() } else { value.has_unknown() };
@@ -139,7 +140,7 @@ impl Given<'_> {
     }
 
     fn check_size(&self, items: usize) -> Result<()> {
-        if items > MAX_ITEMS { Err(crate::config::limits::exceeded("this makes too much data")) } else { Ok(()) }
+        if items > MAX_ITEMS { Err(limits::exceeded("this makes too much data")) } else { Ok(()) }
     }
 }
 
