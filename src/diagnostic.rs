@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::fmt::Display;
 use std::ops::Range;
 use std::path::Path;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -207,13 +207,13 @@ pub struct SourceFile {
 
 #[derive(Clone, Debug)]
 pub struct Span {
-    pub file: Rc<SourceFile>,
+    pub file: Arc<SourceFile>,
     pub range: Range<usize>,
 }
 
 impl Span {
-    pub fn new(file: &Rc<SourceFile>, range: Range<usize>) -> Span {
-        Span { file: Rc::clone(file), range }
+    pub fn new(file: &Arc<SourceFile>, range: Range<usize>) -> Span {
+        Span { file: Arc::clone(file), range }
     }
 
     pub fn text(&self) -> &str {
@@ -237,7 +237,7 @@ impl Span {
     }
 
     pub fn identity(&self) -> (usize, usize) {
-        (Rc::as_ptr(&self.file).addr(), self.range.start)
+        (Arc::as_ptr(&self.file).addr(), self.range.start)
     }
 
     pub fn error(&self, message: impl Into<String>) -> Error {

@@ -166,3 +166,9 @@ pub fn relative(path: &Path, base: &Path) -> String {
     let path = pathdiff::diff_paths(path, base).unwrap_or_else(|| path.to_owned());
     if path.as_os_str().is_empty() { ".".into() } else { path.display().to_string() }
 }
+
+pub fn find_on_path(program: &str) -> Option<PathBuf> {
+    let is_executable =
+        |path: &PathBuf| path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok();
+    std::env::split_paths(&std::env::var_os("PATH")?).map(|dir| dir.join(program)).find(is_executable)
+}

@@ -14,7 +14,7 @@ pub struct Graph {
 }
 
 impl Graph {
-    /// Takes each stack's upstreams. Fails with a cycle, in which each stack needs the next and the last needs the first.
+    /// Takes each stack's upstreams. Fails with a cycle, in which each needs the next and the last needs the first.
     pub fn new(needs: &[BTreeSet<usize>]) -> Result<Graph, Vec<usize>> {
         let mut edges = DiGraph::with_capacity(needs.len(), needs.len());
         let nodes: Vec<NodeIndex> = needs.iter().map(|_| edges.add_node(())).collect();

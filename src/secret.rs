@@ -67,10 +67,28 @@ impl Output {
 /// and indent what they print.
 struct Mask {
     patterns: BTreeSet<Vec<u8>>,
-    matcher: Option<AhoCorasick>,
+    /// The patterns that no matcher has yet.
+    fresh: Vec<Vec<u8>>,
+    /// Each has over twice the patterns of the next. With one for them all, every new secret would rebuild it, and
+    /// a run's time would grow with the square of its secrets.
+    matchers: Vec<(Vec<Vec<u8>>, AhoCorasick)>,
 }
 
-static KNOWN: Mutex<Mask> = Mutex::new(Mask { patterns: BTreeSet::new(), matcher: None });
+impl Mask {
+    fn matchers(&mut self) -> impl Iterator<Item = &AhoCorasick> {
+        let mut patterns = std::mem::take(&mut self.fresh);
+        while let Some((few, _)) = self.matchers.pop_if(|(held, _)| held.len() <= 2 * patterns.len()) {
+            patterns.extend(few);
+        }
+        if !patterns.is_empty() {
+            let built = AhoCorasick::builder().kind(Some(AhoCorasickKind::NoncontiguousNFA)).build(&patterns);
+            self.matchers.push((patterns, built.expect("secrets fit in memory, so their automaton does")));
+        }
+        self.matchers.iter().map(|(_, matcher)| matcher)
+    }
+}
+
+static KNOWN: Mutex<Mask> = Mutex::new(Mask { patterns: BTreeSet::new(), fresh: Vec::new(), matchers: Vec::new() });
 
 pub fn register(value: &Value) {
     match value {
@@ -98,8 +116,8 @@ pub fn register_text(text: &str) {
         if pattern.len() < SHORTEST_BARE {
             pattern = [b"\"", &pattern[..], b"\""].concat();
         }
-        if mask.patterns.insert(pattern) {
-            mask.matcher = None;
+        if mask.patterns.insert(pattern.clone()) {
+            mask.fresh.push(pattern);
         }
     }
 }
@@ -121,16 +139,13 @@ pub fn mask(text: &str) -> String {
     if mask.patterns.is_empty() {
         return text.to_owned();
     }
-    let Mask { patterns, matcher } = &mut *mask;
-    let matcher = matcher.get_or_insert_with(|| {
-        let built = AhoCorasick::builder().kind(Some(AhoCorasickKind::NoncontiguousNFA)).build(patterns.iter());
-        built.expect("secrets fit in memory, so their automaton does")
-    });
-
     let (places, squeezed): (Vec<usize>, Vec<u8>) =
         text.bytes().enumerate().filter(|(_, byte)| !byte.is_ascii_whitespace()).unzip();
-    let mut hits: Vec<(usize, usize)> =
-        matcher.find_overlapping_iter(&squeezed).map(|hit| (places[hit.start()], places[hit.end() - 1] + 1)).collect();
+    let mut hits: Vec<(usize, usize)> = mask
+        .matchers()
+        .flat_map(|matcher| matcher.find_overlapping_iter(&squeezed))
+        .map(|hit| (places[hit.start()], places[hit.end() - 1] + 1))
+        .collect();
     hits.sort_unstable();
 
     let mut masked = String::with_capacity(text.len());
@@ -181,5 +196,15 @@ mod tests {
     fn a_short_secret_is_masked_only_where_it_stands_alone() {
         register_text("q7");
         assert_eq!(mask(r#"seq7 = "q7""#), "seq7 = (sensitive)");
+    }
+
+    #[test]
+    fn secrets_that_become_known_one_by_one_all_stay_masked() {
+        let mut text = String::new();
+        for number in 1..=40 {
+            register_text(&format!("key-{number}-of-many"));
+            text += &format!("key-{number}-of-many;");
+            assert_eq!(mask(&text), "(sensitive);".repeat(number));
+        }
     }
 }

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::FalseyValueParser;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use clap_complete::ArgValueCandidates;
 
@@ -31,7 +32,8 @@ pub struct Common {
     #[arg(short, long, global = true, value_delimiter = ',', add = ArgValueCandidates::new(env_names))]
     pub env: Vec<String>,
     /// The most engines to run at once [default: 4 per core, from 8 to 32]
-    #[arg(short, long, global = true, value_name = "N", env = "ORCH_JOBS", hide_env = true, value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(short, long, global = true, value_name = "N", env = "ORCH_JOBS", hide_env = true)]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     pub jobs: Option<u16>,
     /// Approve without asking
     #[arg(short, long, global = true)]
@@ -55,7 +57,7 @@ pub struct Common {
     #[arg(long, global = true, value_name = "TIME", default_value = "10s", value_parser = parse_duration)]
     pub lock_timeout: Duration,
     /// Let the engine start every provider itself, for each command
-    #[arg(long, global = true, env = "ORCH_NO_ATTACH", hide_env = true, value_parser = clap::builder::FalseyValueParser::new())]
+    #[arg(long, global = true, env = "ORCH_NO_ATTACH", hide_env = true, value_parser = FalseyValueParser::new())]
     pub no_attach: bool,
     /// Set an input, over every layer
     #[arg(long, global = true, value_name = "NAME=VALUE")]

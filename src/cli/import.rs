@@ -8,8 +8,9 @@ use serde_json::{Value as Json, json};
 
 use super::context::Context;
 use super::flags::Guards;
-use crate::config::{Estate, Project, find_on_path};
+use crate::config::{Estate, Project};
 use crate::diagnostic::{Error, IoContext, Result, counted, listed};
+use crate::files::find_on_path;
 use crate::import::{Draft, Imported, Remark, Tool, verify};
 use crate::layout::{Layout, PROJECT_FILE};
 use crate::outcome::Report;
@@ -137,7 +138,7 @@ fn load(imported: &Imported, envs: &[String]) -> Result<Estate> {
 
 fn unit_json(unit: &Draft) -> Json {
     let remarks = |remarks: &[Remark]| -> Json {
-        let remark = |remark: &Remark| json!({"file": remark.span.file.name, "line": remark.span.line(), "message": clean(&remark.message)});
+        let remark = |Remark { span, message, .. }: &Remark| json!({"file": span.file.name, "line": span.line(), "message": clean(message)});
         remarks.iter().map(remark).collect()
     };
     json!({

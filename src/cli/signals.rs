@@ -65,7 +65,9 @@ impl Signals {
                 () = next(&mut self.interrupt) => Stop::Interrupt,
                 () = next(&mut self.terminate) => Stop::Terminate,
                 () = next(&mut self.hangup) => Stop::Hangup,
-                () = tokio::time::sleep(Duration::from_millis(100)) => if printer.is_closed() { Stop::OutputClosed } else { continue },
+                () = tokio::time::sleep(Duration::from_millis(100)) => {
+                    if printer.is_closed() { Stop::OutputClosed } else { continue }
+                }
             };
             // An engine that has the terminal gets its Ctrl-C from there.
             if stop == Stop::Interrupt && processes.is_terminal_lent() {
@@ -84,7 +86,8 @@ impl Signals {
                 warn(if presses > 1 {
                     "killing the engines: state may be lost, and locks left behind"
                 } else {
-                    "interrupting the engines again: what they were creating may be missing from state; one more Ctrl-C kills them"
+                    "interrupting the engines again: what they were creating may be missing from state; \
+                     one more Ctrl-C kills them"
                 });
             }
         }

@@ -57,7 +57,10 @@ impl Context {
         let mut notes: Vec<String> =
             orphans.iter().map(|orphan| format!("{}\n  {}", orphan.worded(), orphan.remedy())).collect();
         notes.extend(orphans.is_empty().then(|| "No removed stack has resources.".into()));
-        let entry = |orphan: &run::Orphan| json!({"name": orphan.id.name, "env": orphan.id.env, "address": clean(&orphan.address.to_string()), "resources": orphan.resources.as_ref().ok()});
+        let entry = |run::Orphan { id, address, resources }: &run::Orphan| {
+            let (address, resources) = (clean(&address.to_string()), resources.as_ref().ok());
+            json!({"name": id.name, "env": id.env, "address": address, "resources": resources})
+        };
         let error = orphans.iter().find_map(|orphan| orphan.resources.clone().err());
         Ok(self.finish(&Report { notes, error, ..Report::default() }, false, |document| {
             document["orphans"] = orphans.iter().map(entry).collect()

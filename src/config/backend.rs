@@ -87,7 +87,9 @@ pub fn locates(kind: &str, key: &str) -> bool {
 
 /// The password in a URL or a connection string.
 static EMBEDDED: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?i)(?<scheme>://)(?:[^/:@\s]*:)?(?<userinfo>[^/\s]*)@|[?&\s]?\b[\w-]*(?:password|token|secret|sig|signature|key)=(?<parameter>'[^']*'|[^&\s]*)").unwrap()
+    let userinfo = r"(?<scheme>://)(?:[^/:@\s]*:)?(?<userinfo>[^/\s]*)@";
+    let parameter = r"[?&\s]?\b[\w-]*(?:password|token|secret|sig|signature|key)=(?<parameter>'[^']*'|[^&\s]*)";
+    Regex::new(&format!("(?i){userinfo}|{parameter}")).unwrap()
 });
 
 pub fn without_embedded_credentials(text: &str) -> String {

@@ -1,14 +1,14 @@
 //! The stacks of some envs, and of the envs that they read from, as one graph.
 
 use std::cell::RefCell;
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
-use super::expr::{Evaluator, Sight};
-use super::instances::Instance;
-use super::limits::{self, MAX_EDGES, MAX_ENVS, MAX_STACKS_IN_ALL_ENVS};
+use super::limits::{self, MAX_EDGES};
+use super::loading::units_of;
 use super::project::Project;
-use super::unit::{Survey, Unit, Use};
+use super::survey::Use;
+use super::unit::Unit;
 use crate::diagnostic::{Error, Kind, MAX_ERRORS, Result, Span, listed};
 use crate::graph::{Graph, Selection};
 use crate::id::{StackId, matches_stars};
@@ -145,40 +145,6 @@ impl Estate {
         }
     }
 
-    /// Whether a stack's address is the same on every machine, as far as can be told without running anything.
-    pub fn has_portable_address(&self, unit: &Unit) -> bool {
-        let mut survey = Survey::new(Sight::Names);
-        let backend = unit.backend(&mut Evaluator::new(&unit.scope, &mut survey), unit.module(), &self.project.layout);
-        let locates_by_machine = |backend: &super::Node| {
-            let settings =
-                backend.entries().flat_map(|(kind, entry)| entry.node.entries().map(move |setting| (kind, setting)));
-            settings
-                .filter(|(kind, (key, _))| super::backend::locates(kind, key))
-                .map(|(_, (_, entry))| &entry.node)
-                .chain(unit.settings.get("workspace"))
-                .any(|node| {
-                    let mut survey = Survey::new(Sight::Names);
-                    let mut evaluator = Evaluator::new(&unit.scope, &mut survey);
-                    evaluator.value(node).is_err() || evaluator.trace.volatile || evaluator.trace.secret
-                })
-        };
-        self.project.is_fixed_env(&unit.id.env)
-            && match backend {
-                Ok(Some(backend)) => backend.is_located(),
-                _ => unit.settings.get("backend").is_some_and(|backend| !locates_by_machine(backend)),
-            }
-    }
-
-    /// Whether it takes an upstream's output to reach a stack's state.
-    pub fn is_reached_by_outputs(&self, unit: &Unit) -> bool {
-        let mut survey = Survey::new(Sight::Names);
-        let mut evaluator = Evaluator::new(&unit.scope, &mut survey);
-        let nodes =
-            ["backend", "workspace", "environment", "auth"].into_iter().filter_map(|key| unit.settings.get(key));
-        nodes.for_each(|node| drop(evaluator.value(node)));
-        !evaluator.trace.reads.is_empty()
-    }
-
     /// What stands in for a stack that is no longer in the project.
     pub fn removed_unit(&self, id: &StackId) -> Result<Unit> {
         Unit::unsurveyed(self.project.bare_instance(id)?)
@@ -235,132 +201,5 @@ impl Estate {
             }
         }
         error.remedy("remove one of these edges; a stack drops an inherited input with `NAME: !unset`")
-    }
-
-    /// Fails if two stacks, in any envs, would share a state. An address that takes a command or an
-    /// output to work out is checked when its stack runs.
-    pub fn check_addresses(&self) -> Result<()> {
-        let (mut owners, mut count) = (HashMap::new(), self.units.len());
-        self.units.iter().try_for_each(|unit| self.claim_address(unit, &mut owners))?;
-        for env in self.project.sample_envs().into_iter().filter(|env| !self.ranges.contains_key(env.as_str())) {
-            // A mistake in another env is no reason to stop work on this one.
-            let instances = match instances_of(&self.project, &[env], &mut count) {
-                Err(error) if error.kind == Kind::Limit => return Err(error),
-                instances => instances.unwrap_or_default(),
-            };
-            for instance in instances {
-                self.project.meter.admit(&instance.span)?;
-                let unit = match instance.merged.get("backend") {
-                    Some(_) => Unit::unsurveyed(instance),
-                    None => Unit::with_module(&self.project, instance),
-                };
-                unit.iter().try_for_each(|unit| self.claim_address(unit, &mut owners))?;
-            }
-        }
-        Ok(())
-    }
-
-    fn claim_address(&self, unit: &Unit, owners: &mut HashMap<String, (StackId, Span)>) -> Result<()> {
-        let mut survey = Survey::new(Sight::Machine);
-        let module = unit.module();
-        let backend = unit.backend(&mut Evaluator::new(&unit.scope, &mut survey), module, &self.project.layout);
-        let backend = match backend {
-            Ok(Some(backend)) if backend.is_located() && !unit.external => backend,
-            // A variable that is not set yet, say, is no reason to stop `check`.
-            Err(error) if self.find(&unit.id).is_some() && !is_machine_bound(unit, &self.project) => {
-                return Err(error);
-            }
-            _ => return Ok(()),
-        };
-        // Some file systems ignore case.
-        let key = if backend.kind == "local" {
-            backend.address().to_string().to_lowercase()
-        } else {
-            backend.address().to_string()
-        };
-        if let Some((first, span)) = owners.insert(key, (unit.id.clone(), unit.span.clone())) {
-            let own = module.and_then(|module| module.backend.as_ref()).map(|own| &own.span);
-            let setting =
-                unit.settings.entries_of("backend").next().map(|(_, entry)| &entry.key).or(own).unwrap_or(&span);
-            let error = shared_state_error(&first, &unit.id, &backend.address()).at(setting).at(&unit.span);
-            let differs_by_case = first.to_string().to_lowercase() == unit.id.to_string().to_lowercase();
-            return Err(if differs_by_case {
-                error.remedy("some file systems ignore case; rename one of them")
-            } else {
-                error
-            });
-        }
-        Ok(())
-    }
-}
-
-fn is_machine_bound(unit: &Unit, project: &Project) -> bool {
-    let mut survey = Survey::new(Sight::Names);
-    matches!(unit.backend(&mut Evaluator::new(&unit.scope, &mut survey), None, &project.layout), Ok(None))
-}
-
-pub fn shared_state_error(first: &StackId, second: &StackId, address: &super::Address) -> Error {
-    let error = Kind::Config.error(format!("stacks `{first}` and `{second}` would share one state: {address}"));
-    error.remedy("make the address depend on both `${{ env }}` and `${{ stack }}`")
-}
-
-/// Lists the stacks of `envs` before it looks at any, so that too many are refused at once.
-fn instances_of(project: &Project, envs: &[String], count: &mut usize) -> Result<Vec<Instance>> {
-    let mut all = Vec::new();
-    for env in envs {
-        let instances = project.instances(env)?;
-        *count += instances.len();
-        if let Some(last) = instances.last().filter(|_| *count > MAX_STACKS_IN_ALL_ENVS) {
-            return Err(
-                limits::exceeded(&format!("more than {MAX_STACKS_IN_ALL_ENVS} stacks in all envs")).at(&last.span)
-            );
-        }
-        all.extend(instances);
-    }
-    Ok(all)
-}
-
-fn units_of(project: &Project, envs: &[String]) -> Result<Vec<Rc<Unit>>> {
-    let (mut pending, mut known) = (envs.to_vec(), envs.iter().cloned().collect::<HashSet<_>>());
-    let (mut units, mut errors, mut count, mut failed) = (Vec::new(), Vec::new(), 0, 0);
-    let mut reported = HashSet::new();
-    while !pending.is_empty() {
-        for instance in instances_of(project, &std::mem::take(&mut pending), &mut count)? {
-            project.meter.admit(&instance.span)?;
-            let id = instance.scope.id.clone();
-            match Unit::new(project, instance) {
-                Ok(unit) => {
-                    let ordered = unit.after.iter().filter_map(|(name, _)| Some(name.split_once('@')?.1));
-                    for other in unit.uses.iter().map(|used| &*used.reference.stack.env).chain(ordered) {
-                        if !known.contains(other) && project.env_key(other).is_some() {
-                            known.insert(other.to_owned());
-                            pending.push(other.to_owned());
-                        }
-                    }
-                    if known.len() > envs.len() + MAX_ENVS {
-                        return Err(limits::exceeded("references lead from env to env without end").at(&unit.span));
-                    }
-                    units.push(Rc::new(unit));
-                }
-                Err(error) if error.kind == Kind::Limit => return Err(error),
-                Err(error) => {
-                    failed += 1;
-                    errors.extend(reported.insert(error.identity()).then(|| in_context(error, &id)));
-                }
-            }
-            if failed > 5 * MAX_ERRORS || errors.len() > MAX_ERRORS {
-                return Error::gather(errors).map(|()| units);
-            }
-        }
-    }
-    Error::gather(errors).map(|()| units)
-}
-
-/// A line that many stacks share may be wrong for only one of them.
-fn in_context(error: Error, id: &StackId) -> Error {
-    if error.message.contains("stack `") {
-        error
-    } else {
-        error.concerning(format!("for `{}` in env `{}`", id.name, id.env))
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use super::limits::{self, MAX_FILE_BYTES, MAX_FILES};
 use super::node::{Data, Node};
@@ -45,7 +46,7 @@ pub fn read_document(root: &Path, source: &dyn Source) -> Result<Node> {
             let most = format!("{MAX_FILES} files or {} MiB", MAX_FILE_BYTES >> 20);
             return Err(limits::exceeded(&format!("{PROJECT_FILE} and its includes come to more than {most}")));
         }
-        let node = yaml::parse_settings(&Rc::new(SourceFile { name: name.clone(), text }), &mut nodes)?;
+        let node = yaml::parse_settings(&Arc::new(SourceFile { name: name.clone(), text }), &mut nodes)?;
         if let Some(version) = node.get("version").filter(|version| version.as_text() != Some("1")) {
             return Err(version
                 .span

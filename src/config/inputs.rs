@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use super::expr::{Evaluator, Sight};
-use super::unit::{Survey, Unit};
+use super::survey::Survey;
+use super::unit::Unit;
 use super::{mistakes, yaml};
 use crate::diagnostic::{Error, Kind, Result, SourceFile, nearest};
 use crate::files;
@@ -25,7 +26,7 @@ impl Overrides {
         if is_string && text != "null" || text.is_empty() {
             return Some(Ok(text.as_str().into()));
         }
-        Some(match yaml::parse(&Rc::new(SourceFile { name: format!("--input {name}"), text: text.clone() })) {
+        Some(match yaml::parse(&Arc::new(SourceFile { name: format!("--input {name}"), text: text.clone() })) {
             Ok(node)
                 if is_structured || node.span.text() == text && node.as_map().is_none() && node.items().len() <= 1 =>
             {

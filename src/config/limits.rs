@@ -40,9 +40,13 @@ impl Meter {
         self.debt.set(self.debt.get().saturating_add(work));
     }
 
+    pub fn is_spent(&self) -> bool {
+        self.debt.get() > Meter::RESERVE
+    }
+
     /// Called before the work on each stack, which is declared at `span`.
     pub fn admit(&self, span: &Span) -> Result<()> {
-        if self.debt.get() > Meter::RESERVE {
+        if self.is_spent() {
             return Err(exceeded("the stacks' expressions take too many steps in all").at(span));
         }
         self.debt.set(self.debt.get().saturating_sub(Meter::SHARE));

@@ -1,9 +1,9 @@
 //! Mistakes in settings that have the right shape, and so get past the table of keys.
 
 use super::node::{Entry, Node};
-use super::unit::find_on_path;
 use super::{backend, suspicions};
 use crate::diagnostic::{Result, nearest};
+use crate::files::find_on_path;
 use crate::value::{Value, hcl};
 
 pub fn check_generated_name(name: &str, entry: &Entry) -> Result<()> {

@@ -1,7 +1,9 @@
 //! From files to a validated project. Nothing here starts a process or needs credentials.
 
+mod addresses;
 mod backend;
 mod comparison;
+mod defaults;
 mod estate;
 pub mod expr;
 mod files;
@@ -10,6 +12,7 @@ mod instances;
 mod keys;
 mod layers;
 mod limits;
+mod loading;
 mod loose;
 mod mistakes;
 mod node;
@@ -18,12 +21,14 @@ mod release;
 mod settings;
 mod shape;
 mod source;
+mod survey;
 mod suspicions;
 mod unit;
 mod yaml;
 
+pub use self::addresses::shared_state_error;
 pub use self::backend::{Address, Backend, locates, without_embedded_credentials};
-pub use self::estate::{Estate, shared_state_error};
+pub use self::estate::Estate;
 pub use self::files::{Checkout, Source};
 pub use self::inputs::{Overrides, read_var_file};
 pub use self::limits::read_bounded;
@@ -35,5 +40,5 @@ pub use self::release::Release;
 pub use self::settings::{Retry, parse_duration};
 pub use self::shape::json_schema;
 pub use self::source::{ModuleSource, Remote};
-pub use self::unit::{Unit, find_on_path};
+pub use self::unit::Unit;
 pub use self::yaml::parse as parse_yaml;

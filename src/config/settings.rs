@@ -60,7 +60,10 @@ impl World for Loading {
 fn too_early(function: &str) -> Error {
     let error =
         Kind::Config.error(format!("`{function}()` cannot be used in a setting that is needed before anything runs"));
-    error.remedy("it works in `inputs`, `inputs_from`, `generate`, `backend`, `workspace`, `environment`, `auth`, `hooks` and `args`")
+    error.remedy(
+        "it works in `inputs`, `inputs_from`, `generate`, `backend`, `workspace`, \
+         `environment`, `auth`, `hooks` and `args`",
+    )
 }
 
 /// Reads the settings of one stack as typed values.

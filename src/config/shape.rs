@@ -136,7 +136,12 @@ fn schema(shape: &Shape) -> Json {
             (key.name.to_owned(), property)
         };
         let properties: serde_json::Map<_, _> = tables.iter().copied().flatten().map(property).collect();
-        json!({"type": ["object", "null"], "properties": properties, "patternProperties": {"^x-": {}}, "additionalProperties": false})
+        json!({
+            "type": ["object", "null"],
+            "properties": properties,
+            "patternProperties": {"^x-": {}},
+            "additionalProperties": false,
+        })
     };
     match shape {
         Shape::Any => json!({}),

@@ -58,8 +58,9 @@ impl ModuleSource {
     }
 
     pub fn is_from_registry(&self) -> bool {
-        let is_url = |address: &str| address.contains(['?', '@']) || address.contains("::") || address.contains("://");
-        matches!(self, ModuleSource::Remote(remote) if !is_url(&remote.address) && !remote.address.starts_with("github.com/"))
+        let ModuleSource::Remote(Remote { address, .. }) = self else { return false };
+        let is_url = address.contains(['?', '@']) || address.contains("::") || address.contains("://");
+        !is_url && !address.starts_with("github.com/")
     }
 
     pub fn shown(&self, root: &Path) -> Option<String> {

@@ -1,23 +1,24 @@
 //! A stack of one env, ready to run.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::rc::Rc;
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use super::backend::{Backend, DEFAULT_WORKSPACE};
-use super::expr::{Answer, Evaluator, OutputCall, Scope, Sight, World};
+use super::defaults::dialect_of;
+use super::expr::{Evaluator, Scope, Sight};
 use super::instances::Instance;
 use super::mistakes;
 use super::node::{Entry, Node};
 use super::project::{Layer, Project};
 use super::settings::{Protection, Retry, VarFile};
 use super::source::ModuleSource;
+use super::survey::{Survey, Use};
 use crate::diagnostic::{Error, Kind, Result, Span, nearest};
 use crate::files;
-use crate::id::{Reference, StackId, is_env_name};
-use crate::layout::{Layout, PROVIDER_LOCK_FILE};
+use crate::id::{StackId, is_env_name};
+use crate::layout::Layout;
 use crate::module::{self, Dialect, Module, Tree};
 use crate::value::{Map, Value};
 
@@ -53,54 +54,6 @@ pub struct Unit {
     pub var_files: Vec<VarFile>,
     pub lock_file: PathBuf,
 }
-
-/// A call of `output()` that may be evaluated.
-pub struct Use {
-    pub reference: Reference,
-    pub span: Span,
-    pub has_default: bool,
-}
-
-/// A world that knows nothing, and notes what it was asked.
-pub struct Survey {
-    sight: Sight,
-    uses: Vec<Use>,
-}
-
-impl Survey {
-    pub fn new(sight: Sight) -> Survey {
-        Survey { sight, uses: Vec::new() }
-    }
-}
-
-impl World for Survey {
-    fn sight(&self) -> Sight {
-        self.sight
-    }
-
-    fn output(&mut self, call: &OutputCall) -> Result<Answer> {
-        self.uses.push(Use {
-            reference: call.reference.clone(),
-            span: call.span.clone(),
-            has_default: call.has_default,
-        });
-        Ok(Answer::UNKNOWN)
-    }
-
-    fn command(&mut self, _: Vec<String>) -> Result<Option<String>> {
-        Ok(None)
-    }
-}
-
-pub fn find_on_path(program: &str) -> Option<PathBuf> {
-    let is_executable =
-        |path: &PathBuf| path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok();
-    std::env::split_paths(&std::env::var_os("PATH")?).map(|dir| dir.join(program)).find(is_executable)
-}
-
-static DEFAULT_ENGINE: LazyLock<&str> = LazyLock::new(|| {
-    if find_on_path("tofu").is_none() && find_on_path("terraform").is_some() { "terraform" } else { "tofu" }
-});
 
 impl Unit {
     pub(super) fn new(project: &Project, instance: Instance) -> Result<Unit> {
@@ -147,50 +100,16 @@ impl Unit {
     /// A unit whose module and edges have not been looked at.
     pub(super) fn unsurveyed(instance: Instance) -> Result<Unit> {
         let settings = instance.settings();
-        let external = settings.flag("external")?.unwrap_or(false);
-        let source = match settings.text("source")? {
-            Some(text) if text.trim().is_empty() => {
-                let span = instance.merged.get("source").map_or(&instance.span, |source| &source.span);
-                return Err(span.error("`source` is empty").remedy("give a path or a module address, or leave it out"));
-            }
-            Some(text) => ModuleSource::parse(&text, settings.text("version")?, &instance.scope.root),
-            None if external || instance.declared_as.is_empty() => ModuleSource::None,
-            None => {
-                let places: Vec<PathBuf> =
-                    instance.declared_as.iter().map(|name| settings.path(&format!("stacks/{name}"))).collect();
-                ModuleSource::Local(
-                    places.iter().find(|place| places.len() == 1 || place.is_dir()).unwrap_or(&places[0]).clone(),
-                )
-            }
-        };
-        if let Some(version) = instance.merged.get("version").filter(|_| !source.is_from_registry()) {
-            let error = version.span.error("`version` is for a registry source");
-            return Err(error.remedy("remove it; a git source takes `?ref=` instead"));
-        }
+        let (external, source) = (instance.is_external()?, instance.source()?);
         if let Some(backend) = instance.merged.get("backend") {
             mistakes::check_backend(backend)?;
         } else if external && source == ModuleSource::None {
             return Err(instance.span.error("an external stack needs a `backend`").remedy("say where its state is"));
         }
-        let lock_file = match (settings.text("lock_file")?, &source) {
-            (Some(path), _) => settings.path(&path),
-            (None, ModuleSource::Local(dir)) => dir.join(PROVIDER_LOCK_FILE),
-            (None, _) => settings.path(&format!("locks/{}.hcl", instance.scope.id.name)),
-        };
-        let engine = settings.text("engine")?.unwrap_or_else(|| (*DEFAULT_ENGINE).to_owned());
-        if let Some(setting) = instance.merged.get("engine") {
-            super::Release::of(&engine).map_err(|error| error.at(&setting.span))?;
-            mistakes::check_engine(&engine, setting)?;
-        }
-        if let Some(setting) = instance.merged.get("lock_file").filter(|_| lock_file.is_dir()) {
-            return Err(setting
-                .span
-                .error("this is a directory")
-                .remedy("name a file, such as `locks/${{ env }}.hcl`"));
-        }
         Ok(Unit {
             id: instance.scope.id.clone(),
-            engine,
+            engine: instance.engine()?,
+            lock_file: instance.lock_file(&source)?,
             tags: settings.texts("tags")?.into_iter().map(|(tag, _)| tag).collect(),
             after: settings.texts("after")?,
             partial: settings.texts("partial")?,
@@ -206,7 +125,6 @@ impl Unit {
             uses: Vec::new(),
             source,
             external,
-            lock_file,
             span: instance.span,
             scope: instance.scope,
             settings: instance.merged,
@@ -231,9 +149,8 @@ impl Unit {
         Err(error.at(span).detail(left).remedy("translate these by hand, then remove the stack's `partial`"))
     }
 
-    /// Goes by the engine's name, since loading runs nothing.
     pub fn dialect(&self) -> Dialect {
-        if files::name(Path::new(&self.engine)).contains("terraform") { Dialect::Terraform } else { Dialect::OpenTofu }
+        dialect_of(&self.engine)
     }
 
     pub(super) fn read_source(&self, project: &Project) -> Result<Option<Tree>> {

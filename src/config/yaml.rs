@@ -4,6 +4,7 @@
 
 use std::collections::HashMap;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use granit_parser::{Event, Parser, ScalarStyle, ScanError, StrInput};
 
@@ -17,16 +18,22 @@ const QUOTE_HINT: &str =
 /// A long text counts as one value for each of these, since an alias may copy it.
 const BYTES_PER_NODE: usize = 64;
 
-pub fn parse(file: &Rc<SourceFile>) -> Result<Node> {
+pub fn parse(file: &Arc<SourceFile>) -> Result<Node> {
     read(file, &mut 0, false)
 }
 
+/// Reads text that is no file. The error has its line and not a snippet, since the text may be a secret.
+pub fn parse_value(text: String) -> Result<Node, String> {
+    let worded = |error: Error| format!("line {}: {}", error.places.first().map_or(1, Span::line), error.message);
+    parse(&Arc::new(SourceFile { name: String::new(), text })).map_err(worded)
+}
+
 /// Reads one of the project's own files. `nodes` counts the values of them all.
-pub fn parse_settings(file: &Rc<SourceFile>, nodes: &mut usize) -> Result<Node> {
+pub fn parse_settings(file: &Arc<SourceFile>, nodes: &mut usize) -> Result<Node> {
     read(file, nodes, true)
 }
 
-fn read(file: &Rc<SourceFile>, nodes: &mut usize, is_settings: bool) -> Result<Node> {
+fn read(file: &Arc<SourceFile>, nodes: &mut usize, is_settings: bool) -> Result<Node> {
     let parser = Parser::new_from_str(&file.text);
     let mut reader = Reader { file, parser, anchors: HashMap::new(), nodes, is_settings };
     let mut document = None;
@@ -55,7 +62,7 @@ struct Anchor {
 }
 
 struct Reader<'a> {
-    file: &'a Rc<SourceFile>,
+    file: &'a Arc<SourceFile>,
     parser: Parser<'a, StrInput<'a>>,
     anchors: HashMap<usize, Anchor>,
     /// Counts an alias as all that it stands for.

@@ -139,7 +139,8 @@ fn attachment(line: &str, pid: u32, sockets: &Path) -> Option<serde_json::Value>
     let version: u8 = version.parse().ok()?;
     // `Test` keeps the engine from stopping a process that its next phase still needs.
     Path::new(socket).starts_with(sockets).then(|| {
-        json!({"Protocol": "grpc", "ProtocolVersion": version, "Pid": pid, "Test": true, "Addr": {"Network": "unix", "String": socket}})
+        let address = json!({"Network": "unix", "String": socket});
+        json!({"Protocol": "grpc", "ProtocolVersion": version, "Pid": pid, "Test": true, "Addr": address})
     })
 }
 

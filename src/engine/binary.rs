@@ -9,9 +9,10 @@ use regex::Regex;
 use serde::{Deserialize, Serialize};
 
 use super::Host;
-use crate::config::{Release, find_on_path};
+use crate::config::Release;
 use crate::diagnostic::{Kind, Result};
 use crate::event::Log;
+use crate::files::find_on_path;
 use crate::module::Dialect;
 use crate::process::{Job, Role};
 use crate::{digest, files, layout, process};

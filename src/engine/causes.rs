@@ -193,23 +193,27 @@ impl Engine {
         }
         let failed = Kind::Engine.error(format!("{what} failed")).detail(essence(text));
         if left_locked {
-            failed.remedy(format!("the state is still locked: check the backend's settings (`unlock_address`, for http), then run `{unlock}`"))
-        } else if says(
-            text,
-            &[
-                "custom parallelism values are currently not supported",
-                "saving a generated plan is currently not supported",
-            ],
-        ) {
+            let advice = "check the backend's settings (`unlock_address`, for http)";
+            return failed.remedy(format!("the state is still locked: {advice}, then run `{unlock}`"));
+        }
+        self.recognised(failed, text)
+    }
+
+    /// Adds the remedy for an error of the engine's own, if it is a known one.
+    fn recognised(&self, failed: Error, text: &str) -> Error {
+        const REMOTE_RUNS: [&str; 2] = [
+            "custom parallelism values are currently not supported",
+            "saving a generated plan is currently not supported",
+        ];
+        if says(text, &REMOTE_RUNS) {
             let error = Kind::Refused
                 .error("this workspace runs remotely, where a provisional plan would be uploaded as a real run");
             error.remedy("set the workspace's execution mode to local")
         } else if says(text, &["referenced s3 bucket must have been previously created"])
             || says(text, &["nosuchbucket"]) && !text.contains("\n  with ")
         {
-            Kind::Unreadable
-                .error(MISSING_BUCKET)
-                .remedy(format!("check `backend`, or create it with `orch bootstrap -e {}`", self.id.env))
+            let error = Kind::Unreadable.error(MISSING_BUCKET);
+            error.remedy(format!("check `backend`, or create it with `orch bootstrap -e {}`", self.id.env))
         } else if says(text, &["no value for required variable"]) {
             failed.remedy("set it under the stack's `inputs`")
         } else if says(text, &["input is disabled", "-migrate-state", "can't ask approval"]) {

@@ -52,7 +52,10 @@ impl Environment {
                     kept.push(word);
                 } else if word.starts_with('-') && !["-no-color", "-input=false"].contains(&word.as_str()) {
                     let option = word.split('=').next().unwrap_or_default();
-                    log.warn(&format!("`{option}` in {name} is ignored, as it could change what a command means; use `args` in stacks.yaml"));
+                    log.warn(&format!(
+                        "`{option}` in {name} is ignored, as it could change what a command means; \
+                         use `args` in stacks.yaml"
+                    ));
                 }
             }
         }

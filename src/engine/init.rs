@@ -25,13 +25,15 @@ pub struct Setup<'a> {
     pub upgrade: bool,
 }
 
+/// What was chosen for providers that no lock file pins, with the constraints then in force.
+/// They keep their version until those change, as they would in the engine's own lock file.
+type Choices = BTreeMap<String, (String, Locked)>;
+
 #[derive(Default, Serialize, Deserialize)]
 struct Stamp {
     key: String,
     packages: Vec<PathBuf>,
-    /// What was chosen for providers that no lock file pins, with the constraints then in force.
-    /// They keep their version until those change, as they would in the engine's own lock file.
-    choices: BTreeMap<String, (String, Locked)>,
+    choices: Choices,
 }
 
 /// The provider that `init` could not find, and the constraints if it names them.
@@ -64,6 +66,11 @@ impl Workdir {
     pub fn distrust_init(&self) -> Result<()> {
         let stamp: Stamp = files::read_cached(&self.stamp_path()).unwrap_or_default();
         files::write_private(&self.stamp_path(), files::pretty_json(&Stamp { key: String::new(), ..stamp }))
+    }
+
+    /// Returns whether any of its providers was damaged.
+    fn evict_damaged(&self) -> bool {
+        self.providers.borrow().iter().filter(|lease| !lease.is_intact()).inspect(|lease| lease.evict()).count() > 0
     }
 
     /// The directory of every module that `init` installed, once for each call of it.
@@ -103,26 +110,9 @@ impl Engine {
         let mut requirements = self.requirements(work, setup).await?;
         let mut has_verified = false;
         loop {
-            let mut stamp = Stamp { key: key.clone(), ..Stamp::default() };
-            let mut locks = LockFile::default();
-            work.providers.take();
-            for (address, constraints) in &requirements {
-                let constraints = constraints.iter().cloned().collect::<Vec<_>>().join(", ");
-                let pinned = setup.locks.0.get(address);
-                let earlier = before.choices.get(address).filter(|(then, _)| *then == constraints && !setup.upgrade);
-                let (lease, locked) =
-                    match self.provide(address, &constraints, pinned.or(earlier.map(|(_, locked)| locked))).await {
-                        Err(_) if pinned.is_none() && earlier.is_some() => {
-                            self.provide(address, &constraints, None).await?
-                        }
-                        provided => provided?,
-                    };
-                stamp.packages.push(lease.dir.clone());
-                stamp.choices.extend(pinned.is_none().then(|| (address.clone(), (constraints, locked.clone()))));
-                locks.0.insert(address.clone(), locked);
-                work.providers.borrow_mut().push(lease);
-            }
-
+            let (locks, choices) = self.lease_providers(work, setup, &requirements, &before).await?;
+            let packages = work.providers.borrow().iter().map(|lease| lease.dir.clone()).collect();
+            let stamp = Stamp { key: key.clone(), packages, choices };
             let finished = self.run_init(work, setup, &locks, &stamp.packages).await?;
             if finished.status.success() {
                 self.keep_record(work)?;
@@ -138,21 +128,42 @@ impl Engine {
             });
             let was_damaged = causes::is_checksum_mismatch(&text)
                 && !std::mem::replace(&mut has_verified, true)
-                && work
-                    .providers
-                    .borrow()
-                    .iter()
-                    .filter(|lease| !lease.is_intact())
-                    .inspect(|lease| lease.evict())
-                    .count()
-                    > 0;
+                && work.evict_damaged();
             if !is_news && !was_damaged {
                 return Err(self.failure("init", &finished));
             }
         }
     }
 
-    /// A module with no provider and no child, on a backend that the engine has set up before, leaves `init` nothing to do.
+    /// Takes every provider from the store. Returns a lock file that accepts them, and what was chosen freely.
+    async fn lease_providers(
+        &self,
+        work: &Workdir,
+        setup: &Setup<'_>,
+        requirements: &Requirements,
+        before: &Stamp,
+    ) -> Result<(LockFile, Choices)> {
+        let (mut locks, mut choices) = (LockFile::default(), Choices::new());
+        work.providers.take();
+        for (address, constraints) in requirements {
+            let constraints = constraints.iter().cloned().collect::<Vec<_>>().join(", ");
+            let pinned = setup.locks.0.get(address);
+            let earlier = before.choices.get(address).filter(|(then, _)| *then == constraints && !setup.upgrade);
+            let (lease, locked) = match self
+                .provide(address, &constraints, pinned.or(earlier.map(|(_, locked)| locked)))
+                .await
+            {
+                Err(_) if pinned.is_none() && earlier.is_some() => self.provide(address, &constraints, None).await?,
+                provided => provided?,
+            };
+            choices.extend(pinned.is_none().then(|| (address.clone(), (constraints, locked.clone()))));
+            locks.0.insert(address.clone(), locked);
+            work.providers.borrow_mut().push(lease);
+        }
+        Ok((locks, choices))
+    }
+
+    /// A module with no provider and no child, on a backend that was set up before, leaves `init` nothing to do.
     fn init_without_engine(&self, work: &Workdir, setup: &Setup) -> Result<bool> {
         let (tree, record) = (&setup.code.tree, work.dir.join(backend_block::RECORD));
         let is_bare = tree.root.is_complete()

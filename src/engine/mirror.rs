@@ -158,20 +158,14 @@ impl Code {
             }
         }
         let is_wanted = |path: &Path| {
-            manifest.links.contains(path) || manifest.generated.contains(path) || sources.contains(&top.join(path))
+            let original = top.join(path);
+            manifest.links.contains(path)
+                || manifest.generated.contains(path)
+                || sources.contains(&original)
+                || real_dirs.contains(&original)
         };
-        let is_ours = |path: &Path| {
-            base.join(path).ancestors().skip(1).take_while(|dir| *dir != base).all(|dir| !dir.is_symlink())
-        };
-        let strays = self.tree.modules().flat_map(|module| files::list(&base.join(within(&module.dir))));
-        let strays =
-            strays.filter(|path| module::is_configuration(files::name(path)) || files::name(path).contains(".tfvars"));
-        let strays: Vec<PathBuf> = strays.filter_map(|path| Some(path.strip_prefix(base).ok()?.to_owned())).collect();
-        for old in before.copies.keys().chain(&before.links).chain(&before.generated).chain(&strays) {
-            if !is_wanted(old) && !real_dirs.contains(&top.join(old)) && is_ours(old) {
-                files::remove(&base.join(old))?;
-            }
-        }
+        let module_dirs = self.tree.modules().map(|module| within(&module.dir));
+        before.remove_outdated(base, module_dirs, is_wanted)?;
 
         for link in &manifest.links {
             let (path, target) = (base.join(link), top.join(link));
@@ -231,6 +225,25 @@ fn copy_if_changed(source: &Path, target: &Path, before: Option<&Copy>) -> Resul
 }
 
 impl Manifest {
+    /// Removes what is no longer wanted under `base`: this manifest's files, and any stray that the engine would load.
+    fn remove_outdated(
+        &self,
+        base: &Path,
+        module_dirs: impl Iterator<Item = PathBuf>,
+        is_wanted: impl Fn(&Path) -> bool,
+    ) -> Result<()> {
+        let is_loaded =
+            |path: &PathBuf| module::is_configuration(files::name(path)) || files::name(path).contains(".tfvars");
+        let strays = module_dirs.flat_map(|dir| files::list(&base.join(dir))).filter(is_loaded);
+        let strays: Vec<PathBuf> = strays.filter_map(|path| Some(path.strip_prefix(base).ok()?.to_owned())).collect();
+        // Behind a link, the file is the user's own.
+        let is_ours = |path: &Path| {
+            base.join(path).ancestors().skip(1).take_while(|dir| *dir != base).all(|dir| !dir.is_symlink())
+        };
+        let known = self.copies.keys().chain(&self.links).chain(&self.generated).chain(&strays);
+        known.filter(|old| !is_wanted(old) && is_ours(old)).try_for_each(|old| files::remove(&base.join(old)))
+    }
+
     /// The files that the engine or its providers wrote into the mirror, such as an archive's zip.
     pub(super) fn written(&self, base: &Path) -> Vec<PathBuf> {
         let is_internal = |entry: &walkdir::DirEntry| {

@@ -8,7 +8,7 @@ use std::process::Command;
 use super::attach::Seat;
 use super::plan_json::Document;
 use super::preview::Preview;
-use super::{Code, Engine, State, Workdir, arguments};
+use super::{Code, Engine, State, StateMark, Workdir, arguments};
 use crate::change::Change;
 use crate::config::Backend;
 use crate::diagnostic::{Error, Kind, Result};
@@ -89,6 +89,10 @@ impl Verdict {
 impl Plan {
     pub fn changed_outputs(&self) -> Vec<String> {
         self.outputs.iter().filter(|(_, output)| output.changes).map(|(name, _)| name.clone()).collect()
+    }
+
+    pub fn basis_mark(&self) -> StateMark {
+        self.basis.as_ref().map(|state| state.mark.clone()).unwrap_or_default()
     }
 }
 

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use super::hcl::Document;
 use super::term::{Fault, Form, Term};
@@ -73,11 +74,11 @@ impl Disk {
         stem.split(['.', '-', '_']).any(is_suggestive) || !is_generated && self.is_ignored(path)
     }
 
-    pub fn source(&self, path: &Path) -> Result<Rc<SourceFile>, Term> {
+    pub fn source(&self, path: &Path) -> Result<Arc<SourceFile>, Term> {
         let path = self.real(path);
         let name = self.shown(&path);
         match read_bounded(&path, &name) {
-            Ok(text) => Ok(Rc::new(SourceFile { name, text: text.replace("\r\n", "\n") })),
+            Ok(text) => Ok(Arc::new(SourceFile { name, text: text.replace("\r\n", "\n") })),
             Err(_) if !path.exists() => Err(Fault::Invalid.because(format!("{name} does not exist"))),
             Err(error) => Err(Fault::Broken.because(&error.message)),
         }
@@ -85,7 +86,7 @@ impl Disk {
 
     /// The start of a file that need not be readable.
     pub fn start_of(&self, path: &Path) -> Span {
-        let empty = |_| Rc::new(SourceFile { name: self.shown(path), text: String::new() });
+        let empty = |_| Arc::new(SourceFile { name: self.shown(path), text: String::new() });
         Span::new(&self.source(path).unwrap_or_else(empty), 0..0)
     }
 

@@ -10,7 +10,7 @@ mod tree;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use self::syntax::Block;
 pub use self::tree::{Library, Requirements, Tree};
@@ -28,7 +28,7 @@ pub enum Dialect {
 #[derive(Clone, Default)]
 pub struct Module {
     pub dir: PathBuf,
-    pub files: Vec<Rc<SourceFile>>,
+    pub files: Vec<Arc<SourceFile>>,
     /// Why some file could not be read.
     pub unreadable: Option<Error>,
     pub variables: BTreeMap<String, Variable>,
@@ -141,7 +141,7 @@ impl Module {
             let path = dir.join(name);
             let shown = files::relative(&path, root);
             match generated.get(name).cloned().map_or_else(|| files::read_text(&path), Ok) {
-                Ok(text) => module.add_file(Rc::new(SourceFile { name: shown, text }), is_override(name)),
+                Ok(text) => module.add_file(Arc::new(SourceFile { name: shown, text }), is_override(name)),
                 Err(error) => {
                     module.unreadable = Some(Kind::Io.error(format!("cannot read {shown}: {error}")));
                 }
@@ -163,7 +163,7 @@ impl Module {
         !self.is_complete() || self.outputs.contains_key(name)
     }
 
-    fn add_file(&mut self, file: Rc<SourceFile>, overrides: bool) {
+    fn add_file(&mut self, file: Arc<SourceFile>, overrides: bool) {
         match syntax::outline(&file) {
             Ok(blocks) => blocks.iter().for_each(|block| self.add_block(block, overrides)),
             Err((span, why)) => self.unreadable = Some(span.error(why)),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use hcl_edit::Span as _;
 use hcl_edit::structure::Body;
@@ -58,7 +58,7 @@ pub fn is_json(file: &SourceFile) -> bool {
 }
 
 /// A file's top-level blocks, or the place and reason that it could not be read.
-pub fn outline(file: &Rc<SourceFile>) -> Result<Vec<Block>, (Span, String)> {
+pub fn outline(file: &Arc<SourceFile>) -> Result<Vec<Block>, (Span, String)> {
     if is_json(file) {
         let root: &RawValue = serde_json::from_str(&file.text).map_err(|error| {
             let at = file.text.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
@@ -73,7 +73,7 @@ pub fn outline(file: &Rc<SourceFile>) -> Result<Vec<Block>, (Span, String)> {
     Ok(native_blocks(file, &body))
 }
 
-fn native_blocks(file: &Rc<SourceFile>, body: &Body) -> Vec<Block> {
+fn native_blocks(file: &Arc<SourceFile>, body: &Body) -> Vec<Block> {
     let span = |range: Option<Range<usize>>| Span::new(file, range.unwrap_or_default());
     let attribute = |attribute: &hcl_edit::structure::Attribute| Attribute {
         name: attribute.key.as_str().to_owned(),
@@ -105,12 +105,12 @@ fn members(raw: &RawValue) -> impl Iterator<Item = (String, &RawValue)> {
     members.into_iter().filter(|(key, _)| key != "//")
 }
 
-fn json_span(file: &Rc<SourceFile>, raw: &RawValue) -> Span {
+fn json_span(file: &Arc<SourceFile>, raw: &RawValue) -> Span {
     let start = raw.get().as_ptr().addr() - file.text.as_ptr().addr();
     Span::new(file, start..start + raw.get().len())
 }
 
-fn json_block(file: &Rc<SourceFile>, kind: &str, labels: Vec<String>, body: &RawValue) -> Block {
+fn json_block(file: &Arc<SourceFile>, kind: &str, labels: Vec<String>, body: &RawValue) -> Block {
     let span = json_span(file, body);
     let mut block = Block { kind: kind.to_owned(), labels, span, attributes: Vec::new(), blocks: Vec::new() };
     for (key, raw) in members(body) {
@@ -128,7 +128,7 @@ fn json_block(file: &Rc<SourceFile>, kind: &str, labels: Vec<String>, body: &Raw
     block
 }
 
-fn json_blocks(file: &Rc<SourceFile>, kind: &str, labels: &[String], wanted: usize, raw: &RawValue) -> Vec<Block> {
+fn json_blocks(file: &Arc<SourceFile>, kind: &str, labels: &[String], wanted: usize, raw: &RawValue) -> Vec<Block> {
     if let Ok(repeats) = serde_json::from_str::<Vec<&RawValue>>(raw.get()) {
         let objects = repeats.into_iter().filter(|repeat| repeat.get().starts_with('{'));
         return objects.flat_map(|repeat| json_blocks(file, kind, labels, wanted, repeat)).collect();

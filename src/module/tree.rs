@@ -1,10 +1,11 @@
 //! A root module together with the local modules and files that it reaches.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
+use std::thread;
 
 use regex::Regex;
 
@@ -40,13 +41,37 @@ impl Library {
         Rc::clone(modules.entry((dir.to_owned(), dialect)).or_insert_with(read))
     }
 
+    /// Reads modules on every core, ahead of the calls that will ask for them.
+    pub fn read_ahead(&self, wanted: HashSet<(PathBuf, Dialect)>) {
+        const FEWEST_FOR_A_THREAD: usize = 16;
+        /// As much as the main thread has, since the parser recurses.
+        const STACK_SIZE: usize = 8 << 20;
+
+        let (root, mut modules) = (&self.root, self.modules.borrow_mut());
+        let unread: Vec<_> = wanted.into_iter().filter(|key| !modules.contains_key(key)).collect();
+        if unread.len() <= FEWEST_FOR_A_THREAD {
+            return;
+        }
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        let shares = unread.chunks(unread.len().div_ceil(cores).max(FEWEST_FOR_A_THREAD));
+        let read = |key: &(PathBuf, Dialect)| (key.clone(), Module::read(&key.0, key.1, root, &BTreeMap::new()));
+        thread::scope(|scope| {
+            let readers = shares.filter_map(|share| {
+                let work = move || share.iter().map(read).collect::<Vec<_>>();
+                thread::Builder::new().stack_size(STACK_SIZE).spawn_scoped(scope, work).ok()
+            });
+            let read = readers.collect::<Vec<_>>().into_iter().flat_map(|reader| reader.join().unwrap_or_default());
+            modules.extend(read.map(|(key, module)| (key, Rc::new(module))));
+        });
+    }
+
     /// Parses only the generated files, unless they take the place of others or their order matters.
     fn with_generated(&self, dir: &Path, dialect: Dialect, generated: &BTreeMap<String, String>) -> Rc<Module> {
         let read = || {
             let plain = self.module(dir, dialect);
             let stem = |path: &str| path.rsplit('/').next().unwrap_or(path).split('.').next().map(str::to_owned);
             let is_added = |name: &String| {
-                let meets = |file: &Rc<SourceFile>| {
+                let meets = |file: &Arc<SourceFile>| {
                     is_override(files::name(file.name.as_ref())) || stem(&file.name) == stem(name)
                 };
                 name.ends_with(".tf") && !name.contains('/') && !is_override(name) && !plain.files.iter().any(meets)
@@ -57,7 +82,7 @@ impl Library {
             let mut module = Module::clone(&plain);
             for (name, text) in generated {
                 let name = files::relative(&dir.join(name), &self.root);
-                module.add_file(Rc::new(SourceFile { name, text: text.clone() }), false);
+                module.add_file(Arc::new(SourceFile { name, text: text.clone() }), false);
             }
             Rc::new(module)
         };
@@ -131,7 +156,8 @@ impl Tree {
     /// They need not exist. Where an expression completes the path, this is its directory.
     pub fn reached_paths(&self) -> BTreeSet<PathBuf> {
         static CLIMB: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r#"(\$\{path\.module\}/|\$\{path\.(?:root|cwd)\}/|(?:source"?\s*[=:]\s*)?")(\.\./[^"$%*\\\s]*)(["\\]?)"#).unwrap()
+            let start = r#"\$\{path\.module\}/|\$\{path\.(?:root|cwd)\}/|(?:source"?\s*[=:]\s*)?""#;
+            Regex::new(&format!(r#"({start})(\.\./[^"$%*\\\s]*)(["\\]?)"#)).unwrap()
         });
         let mut paths = BTreeSet::new();
         for module in self.modules() {

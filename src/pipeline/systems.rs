@@ -158,8 +158,8 @@ impl Settings {
             let waves = |stage: &Stage| Part::name_of(&stage.waves);
             let before = [None].into_iter().chain(split.stages.iter().map(|stage| Some(waves(stage))));
             let stages = split.stages.iter().zip(before).map(|(stage, before)| {
-                let (title, width) = (stage.title(), stage.width);
-                json!({"waves": waves(stage), "title": title, "before": before, "width": width, "parts": numbers(width)})
+                let (title, width, parts) = (stage.title(), stage.width, numbers(stage.width));
+                json!({"waves": waves(stage), "title": title, "before": before, "width": width, "parts": parts})
             });
             // GitLab's environments take only ASCII names.
             let environment = if env.is_ascii() { env } else { id };

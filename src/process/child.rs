@@ -113,7 +113,7 @@ mod linux {
                 libc::posix_spawnattr_setsigdefault(&raw mut attributes, &raw const defaults),
                 libc::posix_spawnattr_setflags(&raw mut attributes, flags),
             ];
-            // A child can only inherit its deafness. A hangup that orch misses meanwhile still shows as a closed terminal.
+            // A child can only inherit its deafness. A hangup that orch misses meanwhile shows as a closed terminal.
             let (mut deaf, mut before): (libc::sigaction, libc::sigaction) = (mem::zeroed(), mem::zeroed());
             deaf.sa_sigaction = libc::SIG_IGN;
             libc::sigaction(libc::SIGHUP, &raw const deaf, &raw mut before);

@@ -54,7 +54,8 @@ impl Service {
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
         let section = format!("{now}:orch_{}_{number}", std::process::id());
         format!(
-            "\x1b[0Ksection_start:{section}[collapsed=true]\r\x1b[0K{title}\n{body}\n\x1b[0Ksection_end:{section}\r\x1b[0K\n"
+            "\x1b[0Ksection_start:{section}[collapsed=true]\r\x1b[0K{title}\n{body}\n\
+             \x1b[0Ksection_end:{section}\r\x1b[0K\n"
         )
     }
 }

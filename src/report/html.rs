@@ -131,7 +131,8 @@ fn filters(stacks: &[&Outcome]) -> String {
         format!("<button class=\"{tone}\" value=\"{word}\" aria-pressed=\"false\">{word} <b>{count}</b></button>")
     };
     format!(
-        "<nav hidden><input type=\"search\" placeholder=\"Filter by stack, resource or value\" aria-label=\"Filter\">{}</nav>\n",
+        "<nav hidden><input type=\"search\" placeholder=\"Filter by stack, resource or value\" \
+         aria-label=\"Filter\">{}</nav>\n",
         actions.chain(statuses).map(button).collect::<String>()
     )
 }

@@ -80,7 +80,15 @@ pub fn graph(estate: &Estate, stacks: &Selection) -> Json {
             .map(|upstream| estate.units[upstream].id.seen_from(&unit.id.env))
             .collect();
         let source = unit.source.shown(&estate.project.layout.root);
-        json!({"name": unit.id.name, "env": unit.id.env, "wave": estate.graph.wave(stack), "source": source, "needs": needs, "tags": unit.tags, "external": unit.external})
+        json!({
+            "name": unit.id.name,
+            "env": unit.id.env,
+            "wave": estate.graph.wave(stack),
+            "source": source,
+            "needs": needs,
+            "tags": unit.tags,
+            "external": unit.external,
+        })
     };
     json!({"version": VERSION, "stacks": estate.in_wave_order(stacks).into_iter().map(entry).collect::<Vec<_>>()})
 }

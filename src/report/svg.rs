@@ -154,7 +154,8 @@ fn element(drawing: &Drawing, backdrop: &str, has_links: bool) -> String {
         };
         let what = if edge.outputs.is_empty() { String::new() } else { format!(": {}", escaped(&edge.label())) };
         svg += &format!(
-            "<path class=\"edge {class}\" data-from=\"{from}\" data-to=\"{to}\" d=\"{}\"><title>{from} → {to}{what}</title></path>\n",
+            "<path class=\"edge {class}\" data-from=\"{from}\" data-to=\"{to}\" d=\"{}\">\
+             <title>{from} → {to}{what}</title></path>\n",
             layout.path(edge, node, &spans)
         );
     }
@@ -162,7 +163,8 @@ fn element(drawing: &Drawing, backdrop: &str, has_links: bool) -> String {
         let ((left, right), label) = (spans[slot.column], escaped(&node.label));
         let (x, y) = (left + 12.0, slot.middle);
         let mut shape = format!(
-            "<rect x=\"{left}\" y=\"{}\" width=\"{}\" height=\"{box_height}\" rx=\"7\"/><text x=\"{x}\" y=\"{}\">{label}</text>",
+            "<rect x=\"{left}\" y=\"{}\" width=\"{}\" height=\"{box_height}\" rx=\"7\"/>\
+             <text x=\"{x}\" y=\"{}\">{label}</text>",
             y - box_height / 2.0,
             right - left,
             if node.caption.is_empty() { y + 4.0 } else { y - 3.0 }
@@ -182,7 +184,8 @@ fn element(drawing: &Drawing, backdrop: &str, has_links: bool) -> String {
     };
     format!(
         "<svg xmlns=\"http://www.w3.org/2000/svg\" class=\"graph\" width=\"{width}\" height=\"{height}\" \
-         viewBox=\"0 0 {width} {height}\" aria-label=\"The stacks, wave by wave\">{backdrop}<defs>{}{}</defs>\n{svg}</svg>\n",
+         viewBox=\"0 0 {width} {height}\" aria-label=\"The stacks, wave by wave\">\
+              {backdrop}<defs>{}{}</defs>\n{svg}</svg>\n",
         arrow("arrow"),
         arrow("cause-arrow")
     )

@@ -166,7 +166,10 @@ impl Session {
     /// Says, or with `--locked` fails, where `stacks.lock` lacks an entry that it could have.
     pub(super) fn check_recorded(&self, stacks: &Selection) -> Result<()> {
         let ledger = self.ledger.borrow();
-        let is_unpinned = |unit: &Unit| matches!(&unit.source, ModuleSource::Remote(source) if ledger.revision(&source.package()).is_none());
+        let is_unpinned = |unit: &Unit| match &unit.source {
+            ModuleSource::Remote(source) => ledger.revision(&source.package()).is_none(),
+            _ => false,
+        };
         let lacks_entry = |stack: &usize| {
             let unit = self.unit(*stack);
             is_unpinned(unit) || ledger.backends(&unit.id).next().is_none() && self.estate.has_portable_address(unit)
@@ -179,7 +182,7 @@ impl Session {
         };
         // `orch lock` cannot record a stack before the upstreams that lead to its state are applied.
         let mut units = stacks.iter().copied().filter(lacks_entry).map(|stack| self.unit(stack));
-        if self.options.locked && units.any(|unit| is_unpinned(unit) || !self.estate.is_reached_by_outputs(unit)) {
+        if self.options.locked && units.any(|unit| is_unpinned(unit) || !unit.is_reached_by_outputs()) {
             return Err(Kind::Config.error(message).remedy("run `orch lock`, and commit stacks.lock"));
         }
         self.log.warn(&format!("{message}; `orch up` or `orch lock` writes it"));

@@ -175,7 +175,7 @@ impl Proposal {
         let binding = Binding {
             parts: job.fingerprint()?,
             address: job.place().backend.address(),
-            state: plan.basis.as_ref().map(|state| state.mark.clone()).unwrap_or_default(),
+            state: plan.basis_mark(),
             provider_locks: job.work.lock_text(),
             backend: job.work.backend_digest(),
         };

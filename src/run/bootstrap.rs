@@ -60,7 +60,8 @@ impl Session {
                 // The next `bootstrap` would leave it as it is.
                 let exists = async { self.reader(&place).await?.urgently().read().await }.await.is_ok();
                 return Err(if exists {
-                    let remedy = "delete the empty bucket and run this again, or set its versioning, encryption and public access block yourself";
+                    let remedy = "delete the empty bucket and run this again, \
+                         or set its versioning, encryption and public access block yourself";
                     error.during(format!("`{bucket}` exists, but may lack its safeguards")).remedy(remedy)
                 } else {
                     error.during(format!("cannot create `{bucket}`"))

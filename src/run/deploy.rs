@@ -8,12 +8,13 @@ use super::Session;
 use super::approval::{Description, Proposal};
 use super::driver::Pass;
 use super::hooks::Hook;
-use super::job::{Attempts, Job};
+use super::job::Job;
 use super::plan::describe;
+use super::retry::Attempts;
 use super::review::Review;
 use super::upstream::{Forecast, Nulls, nulls_of};
 use crate::diagnostic::{Kind, Result};
-use crate::engine::{Goal, LockFile, Plan, State, arguments, causes};
+use crate::engine::{Goal, LockFile, Plan, PlannedOutput, State, arguments, causes};
 use crate::event::Event;
 use crate::outcome::{Outcome, Status};
 use crate::resolve::{Doubt, RealInputs};
@@ -41,6 +42,14 @@ pub struct Rollout<'a> {
 enum Step {
     Nothing(State, Nulls),
     Apply(Box<Plan>),
+}
+
+/// Where a stack has ended up.
+struct Convergence {
+    /// The state before the first apply, if there was one.
+    before: Option<State>,
+    state: State,
+    nulls: Nulls,
 }
 
 impl Session {
@@ -72,7 +81,6 @@ impl Session {
         inputs: &RealInputs,
         outcome: &mut Outcome,
     ) -> Result<Forecast> {
-        let (goal, stack) = (rollout.goal, job.stack);
         if self.options.resume
             && let Some((state, nulls)) = job.finished_before(inputs).await?
         {
@@ -80,33 +88,56 @@ impl Session {
             return Ok(Forecast::settled(&state, &nulls, BTreeSet::new()));
         }
         job.note_unfinished()?;
-        let mut proposal =
-            rollout.proposals.borrow_mut().remove(&stack).unwrap_or_else(|| Proposal::deferred(Doubt::default()));
-        let (mut attempts, mut stale_plans, mut first_state) = (Attempts::default(), 0, None);
-        let (state, nulls) = loop {
+        let Convergence { before, state, nulls } = self.apply_until_done(rollout, job, inputs, outcome).await?;
+
+        if rollout.goal == Goal::Deploy && !arguments::is_partial(&job.plan_arguments(rollout.goal).await?) {
+            job.note_finished(inputs, &state, &nulls)?;
+        }
+        if let Consent::Saved(review) = rollout.consent {
+            review.progress.note_finished(&outcome.id, &state, &nulls)?;
+        }
+        if self.options.accept_state.contains(&job.stack) {
+            self.forget_state(&outcome.id)?;
+            self.remember_state(&outcome.id, job.place(), &state)?;
+        }
+        let (before, after) = (&before.as_ref().unwrap_or(&state).outputs, &state.outputs);
+        let changed = before.keys().chain(after.keys()).filter(|name| before.get(*name) != after.get(*name));
+        Ok(Forecast::settled(&state, &nulls, changed.cloned().collect()))
+    }
+
+    /// An apply that fails in a way worth retrying is planned, and guarded, afresh.
+    async fn apply_until_done(
+        &self,
+        rollout: &Rollout<'_>,
+        job: &mut Job<'_>,
+        inputs: &RealInputs,
+        outcome: &mut Outcome,
+    ) -> Result<Convergence> {
+        let goal = rollout.goal;
+        let done = if goal == Goal::Deploy { Status::Applied } else { Status::Destroyed };
+        let approved = rollout.proposals.borrow_mut().remove(&job.stack);
+        let mut proposal = approved.unwrap_or_else(|| Proposal::deferred(Doubt::default()));
+        let (mut attempts, mut stale_plans, mut before) = (Attempts::default(), 0, None);
+        loop {
             let mut plan = match self.next_step(rollout, job, inputs, &mut proposal, outcome).await? {
-                Step::Nothing(state, nulls) => break (state, nulls),
                 Step::Apply(plan) => plan,
+                Step::Nothing(state, nulls) => {
+                    if before.is_some() {
+                        outcome.status = done;
+                    }
+                    return Ok(Convergence { before, state, nulls });
+                }
             };
-            first_state = first_state.or_else(|| plan.basis.clone());
+            before = before.or_else(|| plan.basis.clone());
             job.run_hooks(Hook::before(goal), Some(&plan)).await?;
             if let Consent::Saved(review) = rollout.consent {
                 review.progress.note_started(&outcome.id)?;
             }
             match self.apply(job, inputs, &mut plan, goal).await {
                 Ok(state) => {
-                    outcome.status = if goal == Goal::Deploy { Status::Applied } else { Status::Destroyed };
+                    outcome.status = done;
                     job.run_hooks(Hook::after(goal), Some(&plan)).await?;
-                    let unknown = plan
-                        .outputs
-                        .iter()
-                        .filter(|(_, output)| output.value.as_ref().is_some_and(|value| value.expose().is_unknown()));
-                    let nulls = nulls_of(&plan)
-                        .into_iter()
-                        .chain(unknown.map(|(name, _)| name.clone()))
-                        .filter(|name| !state.outputs.contains_key(name))
-                        .collect();
-                    break (state, nulls);
+                    return Ok(Convergence { nulls: nulls_after(&plan, &state), before, state });
                 }
                 Err(error) if causes::is_stale_plan(&error) => {
                     stale_plans += 1;
@@ -126,24 +157,7 @@ impl Session {
                     proposal.is_resumed = true;
                 }
             }
-        };
-        if first_state.is_some() && outcome.status == Status::Unchanged {
-            outcome.status = if goal == Goal::Deploy { Status::Applied } else { Status::Destroyed };
         }
-        if goal == Goal::Deploy && !arguments::is_partial(&job.plan_arguments(goal).await?) {
-            job.note_finished(inputs, &state, &nulls)?;
-        }
-        if let Consent::Saved(review) = rollout.consent {
-            review.progress.note_finished(&outcome.id, &state, &nulls)?;
-        }
-        if self.options.accept_state.contains(&stack) {
-            self.forget_state(&outcome.id)?;
-            self.remember_state(&outcome.id, job.place(), &state)?;
-        }
-        let before = first_state.map_or_else(|| state.outputs.clone(), |first| first.outputs);
-        let changed =
-            before.keys().chain(state.outputs.keys()).filter(|name| before.get(*name) != state.outputs.get(*name));
-        Ok(Forecast::settled(&state, &nulls, changed.cloned().collect()))
     }
 
     /// A plan from real inputs that has passed the guards, if there is anything to do.
@@ -278,4 +292,11 @@ fn without_rescue_advice(detail: &str) -> String {
     let mut blocks = causes::error_blocks(detail);
     blocks.retain(|block| !block.contains("errored.tfstate"));
     blocks.join("\n\n")
+}
+
+/// An output that was planned as null or unknown, and that the new state lacks, is null.
+fn nulls_after(plan: &Plan, state: &State) -> Nulls {
+    let is_unknown = |output: &PlannedOutput| output.value.as_ref().is_some_and(|value| value.expose().is_unknown());
+    let unknown = plan.outputs.iter().filter(|(_, output)| is_unknown(output)).map(|(name, _)| name.clone());
+    nulls_of(plan).into_iter().chain(unknown).filter(|name| !state.outputs.contains_key(name)).collect()
 }

@@ -7,7 +7,7 @@ use super::Session;
 use super::deploy::{Consent, Rollout};
 use super::driver::{Order, Pass, Route, unvetted};
 use super::plan::Preview;
-use crate::diagnostic::{Kind, Result, listed};
+use crate::diagnostic::{Kind, Result};
 use crate::engine::Goal;
 use crate::graph::Selection;
 use crate::outcome::{Outcome, Report};
@@ -89,10 +89,8 @@ impl Session {
         let needed = &graph.with_upstreams(&occupied) & live;
         let refusing = self.vet_all(needed, async |stack, _| {
             let dependents = &graph.with_dependents(&[stack].into()) & &occupied;
-            let (names, verb) = (
-                listed(dependents.iter().map(|&dependent| self.label(dependent))),
-                if dependents.len() == 1 { "has" } else { "have" },
-            );
+            let (names, verb) =
+                (self.labels(dependents.iter().copied()), if dependents.len() == 1 { "has" } else { "have" });
             let mut envs: Vec<&str> =
                 dependents.iter().chain([&stack]).map(|&other| &*self.unit(other).id.env).collect();
             envs.sort_unstable();

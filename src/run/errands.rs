@@ -1,25 +1,18 @@
-//! Commands that go over stacks without changing any: `init`, `validate`, `test`, `output` and `build`.
+//! Commands that go over stacks without changing any: `init`, `validate`, `test`, `output` and `fmt`.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
 
 use super::Session;
 use super::driver::{Order, Pass, Route, unvetted};
 use super::job::Job;
 use super::place::Placement;
 use super::values::Mocks;
-use crate::diagnostic::{Kind, Result, listed};
-use crate::engine::{State, rescue};
+use crate::diagnostic::{Kind, Result};
+use crate::engine::State;
+use crate::files;
 use crate::outcome::{Outcome, Report, Status};
 use crate::resolve::Draft;
-use crate::{files, layout};
-
-/// A directory in which the bare engine can run.
-pub struct Built {
-    pub dir: PathBuf,
-    pub engine: &'static str,
-}
 
 impl Session {
     pub(super) async fn visit(
@@ -143,70 +136,6 @@ impl Session {
             Ok(())
         });
         (Report::of(reading.await), states.into_inner())
-    }
-
-    pub async fn build(&self, stack: usize, out: Option<&Path>) -> Result<Built> {
-        const MARKER: &str = ".orch-build";
-        let (pass, id) = (Pass::default(), &self.unit(stack).id);
-        self.check_inputs()?;
-        let place = self.real_place(&pass, stack).await?;
-        self.refuse_unsaved(stack)?;
-        self.guard_address(stack, &place).await?;
-        let inputs = self.real_inputs(&pass, stack, &mut self.blank_outcome(stack)).await?;
-        let code = self.code_with(&place.site, inputs.draft(), &self.estate.project.library)?;
-        let base = out.map_or_else(
-            || self.layout().disposable().join("build").join(&*id.env).join(id.flat_name()),
-            Path::to_owned,
-        );
-        if !files::list(&base).is_empty() && !base.join(MARKER).exists() {
-            return Err(Kind::Usage
-                .error(format!("{} holds something other than a build", base.display()))
-                .remedy("give `--out` a new or empty directory"));
-        }
-
-        let mut draft = Draft {
-            values: inputs.draft().values.clone(),
-            generated: inputs.draft().generated.clone(),
-            ..Draft::default()
-        };
-        let is_secret = |name: &String| {
-            inputs.draft().secret_variables.contains(name)
-                || code.tree.root.variables.get(name).is_some_and(|variable| variable.sensitive || variable.ephemeral)
-        };
-        let secrets: Vec<String> = draft.values.keys().filter(|name| is_secret(name)).cloned().collect();
-        let is_disposable = base.components().any(|part| part.as_os_str() == layout::DISPOSABLE_DIR);
-        if is_disposable && place.is_secret {
-            return Err(Kind::Refused
-                .error("the backend's settings hold a secret, which is never left in .orch")
-                .remedy("build with `--out DIR`, and delete that afterwards"));
-        } else if is_disposable && !secrets.is_empty() {
-            draft.values.retain(|name, _| !secrets.contains(name));
-            self.log.warn(&format!(
-                "secrets are never left in .orch, so {} is left out; give it as TF_VAR_NAME, or build with `--out DIR`",
-                listed(&secrets)
-            ));
-        } else if !secrets.is_empty() {
-            self.log.warn(&format!("{} holds secrets; delete it when you are done", base.display()));
-        }
-        files::create_ignored_dir(&self.layout().disposable())?;
-        rescue::search_in(self.layout(), id, &base)?;
-        self.refuse_unsaved(stack)?;
-        files::remove(&base)?;
-        files::write_private(&base.join(MARKER), "")?;
-        place.reader.make_room_locally()?;
-        let unit = &place.site.unit;
-        let dir = place.site.engine.build(
-            &base,
-            &code,
-            &draft,
-            &place.backend,
-            &unit.present_var_files()?,
-            &unit.lock_file,
-        )?;
-        if unit.settings.get("environment").or(unit.settings.get("auth")).is_some() {
-            self.log.warn("the stack's `environment` and `auth` are not part of a build; `orch run` has them");
-        }
-        Ok(Built { dir, engine: place.site.engine.binary.name() })
     }
 
     /// Formats the project's own modules and `.tfvars` files. Returns the files that are, or were, unformatted.

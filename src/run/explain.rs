@@ -1,5 +1,6 @@
 //! `explain`: each final value, where it was set, and what that overrode.
 
+use std::path::Path;
 use std::rc::Rc;
 
 use serde::Serialize;
@@ -9,7 +10,7 @@ use super::driver::Pass;
 use super::values::Mocks;
 use crate::config::expr::Evaluator;
 use crate::config::{self, Node, Unit};
-use crate::diagnostic::{Kind, Result};
+use crate::diagnostic::{Kind, Result, Span};
 use crate::module::Module;
 use crate::resolve::Draft;
 use crate::value::Value;
@@ -61,6 +62,21 @@ fn setter(layer: &str, written: String) -> Setter {
     Setter { layer: layer.into(), file: None, line: None, written: secret::mask(&written), merged: false }
 }
 
+impl Setter {
+    fn at(self, span: &Span) -> Setter {
+        Setter { file: Some(span.file.name.clone()), line: Some(span.line()), ..self }
+    }
+}
+
+/// The line on which a var file sets a variable.
+fn line_setting(path: &Path, name: &str) -> Option<usize> {
+    let sets_it = |line: &str| {
+        let rest = line.trim_start().trim_start_matches('"').strip_prefix(name);
+        rest.is_some_and(|rest| rest.starts_with([' ', '=', '"']))
+    };
+    files::read_text(path).ok()?.lines().position(sets_it).map(|line| line + 1)
+}
+
 /// A map as written. A layer that was overridden may hold credentials that the mask has never seen.
 fn without_credentials(name: &str, node: &Node) -> Value {
     match node.as_text() {
@@ -92,12 +108,7 @@ fn layers_setting(unit: &Unit, section: Option<&str>, name: &str, gives_map: boo
                 entry.node.as_text().map_or_else(|| worded(Ok(without_credentials(name, &entry.node))), str::to_owned)
             };
             let merged = is_open && is_map && !setters.is_empty();
-            setters.push(Setter {
-                file: Some(entry.key.file.name.clone()),
-                line: Some(entry.key.line()),
-                merged,
-                ..setter(&layer.label, written)
-            });
+            setters.push(Setter { merged, ..setter(&layer.label, written).at(&entry.key) });
             is_open &= is_map && entry.node.tag.is_none();
         }
         is_open &= map.is_none_or(|map| map.tag.is_none());
@@ -187,8 +198,7 @@ impl Session {
                 self.evaluate(pass, unit, Mocks::Withheld, |evaluator| evaluator.value(node)).await.ok()?;
             if offer.get(name).is_some() || offer.is_unknown() {
                 let written = node.as_text().map_or_else(|| worded(Ok(without_credentials("", node))), str::to_owned);
-                let (file, line) = (Some(node.span.file.name.clone()), Some(node.span.line()));
-                return Some(Setter { file, line, ..setter("inputs_from", written) });
+                return Some(setter("inputs_from", written).at(&node.span));
             }
         }
         None
@@ -215,18 +225,8 @@ impl Session {
         let var_files = unit.var_files.iter().map(|file| ("var_files", &file.path));
         for (layer, path) in module.auto_var_files.iter().map(|path| ("the module", path)).chain(var_files).rev() {
             if let Some(set) = config::read_var_file(path).and_then(|mut set| set.remove(name)) {
-                let text = files::read_text(path).unwrap_or_default();
-                let line = text.lines().position(|line| {
-                    line.trim_start()
-                        .trim_start_matches('"')
-                        .strip_prefix(name)
-                        .is_some_and(|rest| rest.starts_with([' ', '=', '"']))
-                });
-                setters.push(Setter {
-                    file: Some(self.layout().shown(path)),
-                    line: line.map(|line| line + 1),
-                    ..setter(layer, set.to_json())
-                });
+                let (file, line) = (Some(self.layout().shown(path)), line_setting(path, name));
+                setters.push(Setter { file, line, ..setter(layer, set.to_json()) });
                 value = value.or(Some(Ok(set)));
             }
         }
@@ -245,12 +245,7 @@ impl Session {
             setters[flags..].rotate_left(inputs - flags);
         }
         if let Some(default) = &variable.default {
-            let place = Setter {
-                file: Some(variable.span.file.name.clone()),
-                line: Some(variable.span.line()),
-                ..setter("the variable's default", default.to_json())
-            };
-            setters.push(place);
+            setters.push(setter("the variable's default", default.to_json()).at(&variable.span));
             value = value.or(Some(Ok(default.clone())));
         }
         let mut value = value.map_or_else(|| "(no value)".into(), worded);

@@ -1,26 +1,22 @@
-//! One stack's work directory in use: init and plan, with their retries.
+//! One stack's work directory in use: init and plan.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::rc::Rc;
 
 use super::Session;
 use super::driver::Pass;
 use super::hooks::Hook;
-use super::place::{Place, Placement, Site};
+use super::place::{Place, Placement};
+use super::retry::Attempts;
+use super::site::Site;
 use super::values::Mocks;
 use crate::config::Unit;
-use crate::diagnostic::{Error, IoContext, Kind, Result};
-use crate::engine::{
-    Code, Engine, Environment, Goal, LockFile, Plan, Request, Setup, Verdict, Workdir, arguments, causes,
-};
+use crate::diagnostic::{Error, Kind, Result};
+use crate::engine::{Code, Engine, Environment, Goal, LockFile, Plan, Request, Setup, Verdict, Workdir, arguments};
 use crate::module::Library;
 use crate::resolve::{Draft, Inputs};
 use crate::value::{Value, hcl};
-use crate::{digest, files, secret};
-
-/// A plan or init that is killed is tried this often in all, each time with fewer running.
-const TRIES_WHEN_KILLED: u32 = 4;
+use crate::{files, secret};
 
 pub struct Job<'a> {
     pub session: &'a Session,
@@ -34,15 +30,6 @@ pub struct Job<'a> {
     pub var_files: Vec<PathBuf>,
     pub locks: LockFile,
     has_run_hook: bool,
-}
-
-/// Counts a step's failures against the stack's `retry` setting.
-#[derive(Default)]
-pub struct Attempts {
-    transient: u32,
-    killed: u32,
-    reinitialised: bool,
-    reauthorised: bool,
 }
 
 /// Checks those of a stack's `args` that are written out.
@@ -112,7 +99,7 @@ impl<'a> Job<'a> {
         self.place.as_ref().expect("only jobs that were opened with a place plan and apply")
     }
 
-    fn environment(&self) -> Environment {
+    pub fn environment(&self) -> Environment {
         self.place.as_ref().map(|place| place.environment.clone()).unwrap_or_default()
     }
 
@@ -123,7 +110,8 @@ impl<'a> Job<'a> {
             .iter()
             .filter(|name| module.variables.get(*name).is_some_and(|variable| !variable.sensitive))
         {
-            self.site.engine.log.warn(&format!("`{name}` gets a secret but is not declared `sensitive`, so what the module makes of it cannot be masked"));
+            let danger = "so what the module makes of it cannot be masked";
+            self.site.engine.log.warn(&format!("`{name}` gets a secret but is not declared `sensitive`, {danger}"));
         }
         let doubtful: Vec<&str> = inputs.variables_from(|read| read.doubt.is_provisional()).collect();
         for (name, variable) in &module.variables {
@@ -172,76 +160,6 @@ impl<'a> Job<'a> {
             words.extend(self.session.options.engine_arguments.clone());
         }
         Ok(words)
-    }
-
-    /// What a plan depends on besides its inputs and state, part by part.
-    pub fn fingerprint(&self) -> Result<BTreeMap<String, String>> {
-        let (unit, layout) = (&self.site.unit, self.session.layout());
-        let mut parts = self.work.digests();
-        for (position, path) in self.var_files.iter().enumerate() {
-            parts.insert(layout.shown(path), format!("{position} {}", digest::of_file(path).cannot("read", path)?));
-        }
-        parts.insert("the provider lock file".into(), digest::of_parts(files::read_if_present(&unit.lock_file)?));
-        parts.insert("the engine".into(), self.site.engine.binary.title());
-        for key in ["args", "hooks"] {
-            let written = unit.settings.get(key).map(|node| node.to_literal().to_json());
-            parts.insert(format!("`{key}`"), digest::of_parts(written));
-        }
-        let lasting = self.code.tree.root.variables.iter().filter(|(_, variable)| !variable.ephemeral);
-        for name in lasting.map(|(name, _)| format!("TF_VAR_{name}")) {
-            parts.extend(self.environment().get(&name).map(|value| (name, digest::of_parts([value]))));
-        }
-        // Only as written, since credentials are not bound.
-        let settings = unit
-            .settings
-            .entries_of("environment")
-            .filter(|(name, _)| !secret::names_credential(name) && !name.ends_with("PROFILE"));
-        for (name, entry) in settings {
-            let is_expression = entry
-                .node
-                .as_text()
-                .is_some_and(|text| ["getenv", "cmd", "secret", "output"].iter().any(|call| text.contains(call)));
-            let value = if is_expression { entry.node.to_literal().as_text() } else { self.environment().get(name) };
-            parts.insert(format!("the environment variable {name}"), digest::of_parts(value));
-        }
-        Ok(parts)
-    }
-
-    /// Waits before another try, or gives the error back if there is to be none.
-    pub async fn retry_after(&self, error: Error, attempts: &mut Attempts) -> Result<()> {
-        let (log, retry) = (&self.site.engine.log, &self.site.unit.retry);
-        if error.kind == Kind::Killed && attempts.killed + 1 < TRIES_WHEN_KILLED {
-            attempts.killed += 1;
-            log.note(&format!(
-                "{}; trying again with fewer running (at most {})",
-                error.message,
-                self.session.host.processes.limit()
-            ));
-            return Ok(());
-        }
-        if causes::needs_init(&error) && !std::mem::replace(&mut attempts.reinitialised, true) {
-            return self.work.distrust_init();
-        }
-        if let Some(place) = self.place.as_ref().filter(|_| !attempts.reauthorised)
-            && self.session.drop_expired_credentials(place, &error).await
-        {
-            attempts.reauthorised = true;
-            log.note("the credentials have expired; running `auth` again");
-            return Ok(());
-        }
-        attempts.transient += 1;
-        if !causes::is_transient(&error, retry) || attempts.transient >= retry.attempts {
-            return Err(error);
-        }
-        let delay = retry.delay.saturating_mul(2_u32.pow((attempts.transient - 1).min(6)));
-        log.note(&format!(
-            "{} with an error worth retrying; try {} of {} in {}",
-            error.message,
-            attempts.transient + 1,
-            retry.attempts,
-            humantime::format_duration(delay)
-        ));
-        self.session.host.processes.sleep(delay).await
     }
 
     pub async fn init(&self) -> Result<()> {

@@ -74,7 +74,7 @@ impl Ledger {
         Ok(())
     }
 
-    /// Every address on record for a stack. There are two if a colleague has committed what this machine kept to itself.
+    /// A stack's addresses on record. There are two if a colleague has committed what this machine kept to itself.
     pub(super) fn backends(&self, id: &StackId) -> impl Iterator<Item = &Backend> {
         self.committed.get(id).into_iter().chain(self.local.get(id))
     }

@@ -4,9 +4,9 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use super::Session;
 use super::driver::{Order, Pass};
 use super::place::Placement;
+use super::{Ledger, Session};
 use crate::config::ModuleSource;
 use crate::diagnostic::{IoContext, Kind, Result, counted};
 use crate::engine::{LockFile, Locked, Memo};
@@ -49,33 +49,24 @@ impl Session {
             return Ok(report);
         }
 
-        for (path, locks) in
-            written.into_inner().into_iter().filter(|(path, locks)| !locks.0.is_empty() || path.exists())
-        {
-            // Entries for the other engine's registry are not this run's to drop.
-            let before = LockFile::parse(&files::read_if_present(&path)?.unwrap_or_default()).cannot("read", &path)?;
-            let mut after = before.clone();
-            after.0.extend(locks.0);
-            if after != before {
-                files::write_shared(&path, after.to_string())?;
-                report.notes.push(format!("wrote {}", self.layout().shown(&path)));
-            }
+        for (path, locks) in written.into_inner() {
+            report.notes.extend(update(&path, locks)?.then(|| format!("wrote {}", self.layout().shown(&path))));
         }
-        let before = super::Ledger::read(self.layout())?;
+
+        let before = Ledger::read(self.layout())?;
         self.record_addresses(&places.into_inner()).await?;
         let sites: Vec<_> = self.targets.iter().filter_map(|stack| self.sites.known(stack)).collect();
-        self.amend_ledger(|ledger| {
-            sites
-                .iter()
-                .filter_map(|site| site.revision.as_ref())
-                .for_each(|(package, revision)| ledger.pin(package, revision))
-        })
-        .await?;
+        let pin = |ledger: &mut Ledger| {
+            for (package, revision) in sites.iter().filter_map(|site| site.revision.as_ref()) {
+                ledger.pin(package, revision);
+            }
+            ledger.retain_pins(|package| !is_whole_project || packages.contains(package));
+        };
+        self.amend_ledger(pin).await?;
         if is_whole_project {
-            self.amend_ledger(|ledger| ledger.retain_pins(|package| packages.contains(package))).await?;
             self.forget_empty_orphans().await?;
         }
-        let has_changed = super::Ledger::read(self.layout())? != before;
+        let has_changed = Ledger::read(self.layout())? != before;
         report.notes.push(if has_changed { "wrote stacks.lock" } else { "stacks.lock is up to date" }.into());
         Ok(report)
     }
@@ -128,4 +119,15 @@ fn merge_into(written: &mut BTreeMap<PathBuf, LockFile>, path: &Path, locks: Loc
         kept.hashes.extend(locked.hashes);
     }
     Ok(())
+}
+
+/// Returns whether the file changed. Entries for the other engine's registry are not this run's to drop.
+fn update(path: &Path, locks: LockFile) -> Result<bool> {
+    let before = LockFile::parse(&files::read_if_present(path)?.unwrap_or_default()).cannot("read", path)?;
+    let mut after = before.clone();
+    after.0.extend(locks.0);
+    if after != before {
+        files::write_shared(path, after.to_string())?;
+    }
+    Ok(after != before)
 }

@@ -1,39 +1,54 @@
 //! What the commands do: schedule, resolve, guard, engine. Nothing here prints; it emits events.
 
-mod addresses;
-mod approval;
-mod auth;
+// The commands.
 mod bootstrap;
-mod deploy;
+mod build;
 mod doctor;
 mod down;
 mod drift;
-mod driver;
 mod errands;
 mod explain;
-mod hooks;
 mod housekeeping;
-mod job;
-mod journal;
-mod ledger;
 mod locking;
 mod moving;
 mod orphans;
-pub mod parts;
 mod passthrough;
-mod place;
 mod plan;
-mod protect;
-mod readback;
 mod resolved;
-mod review;
-mod states;
 mod unlock;
-mod unsaved;
 mod up;
+
+// The trip through the graph.
+mod driver;
+mod warmup;
+
+// What a stack needs before an engine can start.
+mod auth;
+mod place;
+mod site;
 mod upstream;
 mod values;
-mod warmup;
+
+// The work on one stack.
+mod deploy;
+mod fingerprint;
+mod hooks;
+mod job;
+mod journal;
+mod readback;
+mod retry;
+
+// The guards on what is applied, and saved plans.
+mod approval;
+pub mod parts;
+mod protect;
+mod review;
+
+// The guards on state.
+mod addresses;
+mod ledger;
+mod states;
+mod unsaved;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -46,11 +61,11 @@ pub use self::job::check_arguments;
 pub use self::ledger::Ledger;
 pub use self::orphans::Orphan;
 pub use self::passthrough::Intent;
-use self::place::Site;
 pub use self::resolved::Resolved;
 pub use self::review::{KEY_VARIABLE, Review, Task, Vault};
+use self::site::Site;
 use crate::config::{Address, Estate, Overrides, Remote, Unit};
-use crate::diagnostic::Result;
+use crate::diagnostic::{Result, listed};
 use crate::engine::{Fetched, Host, Memo, State, rescue};
 use crate::event::{Log, Sink};
 use crate::graph::Selection;
@@ -157,6 +172,10 @@ impl Session {
 
     fn label(&self, stack: usize) -> String {
         self.estate.label(&self.unit(stack).id)
+    }
+
+    fn labels(&self, stacks: impl IntoIterator<Item = usize>) -> String {
+        listed(stacks.into_iter().map(|stack| self.label(stack)))
     }
 
     fn log_of(&self, id: &StackId) -> Rc<Log> {

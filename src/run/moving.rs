@@ -148,7 +148,14 @@ impl Session {
             files::write_durable(&backup, std::fs::read(original).cannot("read", original)?)?;
         }
         let outputs = json!({MOVED_TO: {"value": place.backend.address(), "type": "string"}});
-        let marker = json!({"version": 4, "terraform_version": "1.5.0", "serial": state.mark.serial + 1, "lineage": state.mark.lineage, "outputs": outputs, "resources": []});
+        let marker = json!({
+            "version": 4,
+            "terraform_version": "1.5.0",
+            "serial": state.mark.serial + 1,
+            "lineage": state.mark.lineage,
+            "outputs": outputs,
+            "resources": [],
+        });
         files::write_private(original, marker.to_string())?;
         from.push(original).await
     }

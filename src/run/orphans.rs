@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::Session;
 use super::driver::Pass;
 use super::place::{Place, Placement};
-use crate::config::{Address, ModuleSource, Overrides};
+use crate::config::{Address, ModuleSource, Overrides, Unit};
 use crate::diagnostic::{Error, Kind, Result, counted};
 use crate::engine::Reader;
 use crate::id::StackId;
@@ -35,7 +35,8 @@ impl Orphan {
     pub fn remedy(&self) -> String {
         let StackId { name, env } = &self.id;
         format!(
-            "if it was renamed, `orch mv {name} NEW -e {env}`; to destroy it, put it back and run `{}`; to leave it be, `orch orphans --forget {name} -e {env}`",
+            "if it was renamed, `orch mv {name} NEW -e {env}`; to destroy it, put it back and run `{}`; \
+             to leave it be, `orch orphans --forget {name} -e {env}`",
             self.id.command("down")
         )
     }
@@ -73,11 +74,12 @@ impl Session {
     /// Whether a stack of the project has taken over the address.
     async fn is_inherited(&self, address: &Address) -> bool {
         let pass = Pass { skips_commands: true, ..Pass::over(&self.estate.chosen()) };
-        for stack in self.estate.chosen().into_iter().filter(|&stack| {
-            !matches!(self.unit(stack).source, ModuleSource::Remote(_))
-                || self.unit(stack).settings.get("backend").is_some()
-        }) {
-            if matches!(self.placement(&pass, stack).await, Ok(Placement::Placed(place)) if place.backend.address() == *address)
+        // No module is downloaded just to see its own backend.
+        let is_at_hand =
+            |unit: &Unit| !matches!(unit.source, ModuleSource::Remote(_)) || unit.settings.get("backend").is_some();
+        for &stack in pass.members.iter().filter(|&&stack| is_at_hand(self.unit(stack))) {
+            if let Ok(Placement::Placed(place)) = self.placement(&pass, stack).await
+                && place.backend.address() == *address
             {
                 return true;
             }

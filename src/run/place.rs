@@ -1,32 +1,22 @@
-//! What it takes to work on a stack: its engine and code, then its backend and credentials.
+//! A stack's backend and credentials, which may depend on its upstreams' outputs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::Session;
 use super::driver::Pass;
+use super::site::Site;
 use super::values::Mocks;
 use crate::config::expr::Evaluator;
-use crate::config::{self, Backend, ModuleSource, Node, Unit};
+use crate::config::{self, Backend, Node, Unit};
 use crate::diagnostic::{Kind, Result};
-use crate::engine::{Code, Engine, Environment, Fetched, Reader};
+use crate::engine::{Engine, Environment, Reader};
+use crate::module::Module;
 use crate::module::flow::Flow;
-use crate::module::{self, Module};
 use crate::resolve::{self, Draft, Reads};
+use crate::secret;
 use crate::value::{Value, hcl};
-use crate::{digest, files, secret};
 
-/// The part that is the same throughout a run.
-pub struct Site {
-    pub unit: Rc<Unit>,
-    /// Without the stack's environment or credentials.
-    pub engine: Engine,
-    code: Option<Code>,
-    /// A remote source's package, and the revision of it that is in use.
-    pub revision: Option<(config::Remote, String)>,
-}
-
-/// The part that may depend on upstream outputs.
 pub struct Place {
     pub site: Rc<Site>,
     pub backend: Backend,
@@ -51,22 +41,6 @@ pub enum Placement {
     Unplaced(Reads),
 }
 
-impl Site {
-    pub fn code(&self) -> Result<&Code> {
-        self.code.as_ref().filter(|_| !self.unit.external).ok_or_else(|| {
-            let error =
-                Kind::Usage.error(format!("stack `{}` is external: orch only reads its state", self.unit.id.name));
-            error.remedy(format!("`{}` shows its outputs", self.unit.id.command("output")))
-        })
-    }
-
-    /// `None` if that cannot be told without the engine.
-    pub fn declares_output(&self, name: &str) -> Option<bool> {
-        let module = &self.code.as_ref()?.tree.root;
-        module.outputs.contains_key(name).then_some(true).or(module.is_complete().then_some(false))
-    }
-}
-
 /// A stack's settings, evaluated.
 struct Setting {
     backend: Option<Backend>,
@@ -82,74 +56,6 @@ struct Setting {
 }
 
 impl Session {
-    pub(super) async fn site(&self, stack: usize) -> Result<Rc<Site>> {
-        self.sites.get(stack, self.site_of(Rc::clone(self.unit(stack)))).await
-    }
-
-    /// A stack's root module, which is fetched first if it is remote.
-    pub async fn root_module(&self, stack: usize) -> Result<Rc<module::Module>> {
-        Ok(Rc::clone(&self.site(stack).await?.code()?.tree.root))
-    }
-
-    pub(super) async fn site_of(&self, unit: Rc<Unit>) -> Result<Rc<Site>> {
-        let log = self.log_of(&unit.id);
-        let binary = self.host.binary(&unit.engine, &log).await?;
-        let (host, id) = (Rc::clone(&self.host), unit.id.clone());
-        let engine =
-            Engine { host, binary, environment: Environment::default(), log, id, timeout: unit.timeout, urgent: false };
-        let library = &self.estate.project.library;
-        let mut revision = None;
-        let code = match &unit.source {
-            ModuleSource::None => None,
-            ModuleSource::Local(dir) => {
-                let as_loaded = unit.tree.clone().filter(|_| unit.dialect() == engine.binary.dialect());
-                let tree = as_loaded.unwrap_or_else(|| library.tree(dir, engine.binary.dialect(), &unit.sketches));
-                Some(Code { tree, root: self.layout().root.clone() })
-            }
-            ModuleSource::Remote(source) => {
-                let package = source.package();
-                let fetched = self.packages.get(package.clone(), self.fetch_package(&unit, &engine, &package)).await;
-                let fetched = fetched.and_then(|fetched| fetched.module_of(source)).map_err(|error| {
-                    match unit.settings.get("source") {
-                        Some(node) if error.kind == Kind::Source => error.at(&node.span),
-                        _ => error,
-                    }
-                })?;
-                let tree = library.tree(&fetched.dir, engine.binary.dialect(), &unit.sketches);
-                unit.check_input_names(&tree.root)?;
-                revision = Some((package, fetched.revision));
-                Some(Code { tree, root: fetched.root })
-            }
-        };
-        Ok(Rc::new(Site { unit, engine, code, revision }))
-    }
-
-    async fn fetch_package(&self, unit: &Unit, engine: &Engine, package: &config::Remote) -> Result<Fetched> {
-        // Until `up` or `lock` pins it, a source keeps the revision that this checkout first saw.
-        let remembered = self.layout().disposable().join("sources").join(digest::of_parts([package.to_string()]));
-        let pinned = self
-            .ledger
-            .borrow()
-            .revision(package)
-            .or_else(|| files::read_text(&remembered).ok().filter(|_| !self.options.upgrade));
-        let pinned = package.fixed_revision().or(pinned);
-        let fetched = self.early_engine(unit, engine).await?.fetch_package(package, pinned.as_deref()).await?;
-        files::create_ignored_dir(&self.layout().disposable())?;
-        files::write_private(&remembered, &fetched.revision)?;
-        Ok(fetched)
-    }
-
-    /// The engine with the stack's `environment` if that needs no output. It may hold tokens for git or a registry.
-    pub(super) async fn early_engine(&self, unit: &Unit, engine: &Engine) -> Result<Engine> {
-        if unit.settings.get("environment").is_none() {
-            return Ok(engine.clone());
-        }
-        let early = Pass { skips_commands: false, ..self.offline_pass() };
-        let (environment, _) =
-            Box::pin(self.evaluate(&early, unit, Mocks::Withheld, |evaluator| environment_of(evaluator, unit))).await?;
-        Ok(Engine { environment: environment.unwrap_or_default(), ..engine.clone() })
-    }
-
     pub(super) async fn placement(&self, pass: &Pass, stack: usize) -> Result<Placement> {
         pass.placements
             .get(stack, async { self.place_site(pass, self.site(stack).await?, &self.overrides_for(stack)).await })
@@ -182,30 +88,15 @@ impl Session {
         };
 
         let mut engine = Engine { environment: setting.environment.clone(), ..site.engine.clone() };
-        let (mut declarations, mut encryption) = (String::new(), String::new());
-        if let Some(module) = setting.module.as_ref().filter(|module| !module.early.is_empty()) {
-            let (variables, needed) = Flow::of(module).needed_by(&early_text(module));
-            let from_files = module
-                .auto_var_files
-                .iter()
-                .cloned()
-                .chain(unit.present_var_files()?)
-                .filter_map(|path| config::read_var_file(&path));
-            for (name, value) in
-                from_files.flatten().chain(setting.early.values).filter(|(name, _)| variables.contains(name))
-            {
-                engine
-                    .environment
-                    .set(&format!("TF_VAR_{name}"), Some(value.as_text().unwrap_or_else(|| hcl::write(&value))));
-            }
-            encryption =
-                module.encryption.iter().map(|block| format!("terraform {{\n{}\n}}\n{needed}", block.text())).collect();
-            declarations = needed;
-        }
-        let mut backend = match (
-            setting.backend,
-            setting.module.as_ref().and_then(|module| Some((module, module.backend.as_ref()?))),
-        ) {
+        let declarations = match setting.module.as_deref().filter(|module| !module.early.is_empty()) {
+            Some(module) => pass_early_variables(&mut engine.environment, unit, module, setting.early)?,
+            None => String::new(),
+        };
+        let encryption = setting.module.iter().flat_map(|module| &module.encryption);
+        let encryption: String =
+            encryption.map(|block| format!("terraform {{\n{}\n}}\n{declarations}", block.text())).collect();
+        let own = setting.module.as_ref().and_then(|module| Some((module, module.backend.as_ref()?)));
+        let mut backend = match (setting.backend, own) {
             (Some(backend), _) => backend,
             (None, Some((module, own))) => {
                 let authorised = self.authorised(&engine, setting.auth.as_deref(), unit).await?;
@@ -247,27 +138,7 @@ impl Session {
         overrides: &config::Overrides,
     ) -> Result<Option<Setting>> {
         let unit = &site.unit;
-        let (mut module, mut early) = (site.code.as_ref().map(|code| Rc::clone(&code.tree.root)), Draft::default());
-        if let Some(sketched) = module.clone() {
-            let spans = || sketched.early.iter().chain(sketched.backend.iter().map(|own| &own.span));
-            let bears = |name: &str| {
-                unit.sketches.contains_key(name) && spans().any(|span| span.file.name.rsplit('/').next() == Some(name))
-            };
-            let variables = if sketched.early.is_empty() {
-                Default::default()
-            } else {
-                Flow::of(&sketched).needed_by(&early_text(&sketched)).0
-            };
-            early =
-                Draft::evaluate(evaluator, unit, &sketched, overrides, |name| bears(name) || variables.contains(name))?;
-            if !early.generated.is_empty() {
-                let generated: BTreeMap<_, _> =
-                    unit.sketches.clone().into_iter().chain(early.generated.clone()).collect();
-                module = Some(
-                    self.estate.project.library.tree(&sketched.dir, site.engine.binary.dialect(), &generated).root,
-                );
-            }
-        }
+        let (module, early) = self.early_module(evaluator, site, overrides)?;
         let early_is_volatile = evaluator.trace.volatile;
         let (backend, trace) =
             evaluator.traced(|evaluator| unit.backend(evaluator, module.as_deref(), self.layout()))?;
@@ -305,42 +176,33 @@ impl Session {
         }))
     }
 
-    /// A command's words, or `None` while one is unknown.
-    pub(super) fn argv(&self, evaluator: &mut Evaluator, node: &Node) -> Result<Option<Vec<String>>> {
-        let (value, trace) = evaluator.traced(|evaluator| evaluator.value(node))?;
-        if trace.secret {
-            let error = node.span.error("a secret cannot be on a command line, where other users could see it");
-            return Err(error.remedy("pass it in `environment`"));
+    /// The root module as the engine reads it for its backend, and the variables and generated files that bear on that.
+    fn early_module(
+        &self,
+        evaluator: &mut Evaluator,
+        site: &Site,
+        overrides: &config::Overrides,
+    ) -> Result<(Option<Rc<Module>>, Draft)> {
+        let Some(sketched) = site.code.as_ref().map(|code| &code.tree.root) else { return Ok(Default::default()) };
+        let unit = &site.unit;
+        let spans = || sketched.early.iter().chain(sketched.backend.iter().map(|own| &own.span));
+        let bears = |name: &str| {
+            unit.sketches.contains_key(name) && spans().any(|span| span.file.name.rsplit('/').next() == Some(name))
+        };
+        let (variables, _) = needed_early(sketched);
+        let early =
+            Draft::evaluate(evaluator, unit, sketched, overrides, |name| bears(name) || variables.contains(name))?;
+        if early.generated.is_empty() {
+            return Ok((Some(Rc::clone(sketched)), early));
         }
-        let words = match value {
-            _ if value.has_unknown() => return Ok(None),
-            Value::List(words) => words,
-            Value::Null => Vec::new(),
-            word => vec![word],
-        };
-        let text = |word: &Value| {
-            word.as_text().ok_or_else(|| {
-                node.span
-                    .error(format!("a word must be text, not {}", word.type_name()))
-                    .remedy("write a list of words")
-            })
-        };
-        words.iter().map(text).collect::<Result<_>>().map(Some)
-    }
-
-    /// The stack's code, with its generated files as they really are.
-    pub(super) fn code_with(&self, site: &Site, draft: &Draft, library: &module::Library) -> Result<Code> {
-        let code = site.code()?;
-        let mut generated = draft.generated.clone();
-        generated.retain(|name, _| module::is_configuration(name));
-        Ok(Code {
-            tree: library.tree(&code.tree.root.dir, site.engine.binary.dialect(), &generated),
-            root: code.root.clone(),
-        })
+        let generated: BTreeMap<_, _> = unit.sketches.clone().into_iter().chain(early.generated.clone()).collect();
+        let tree = self.estate.project.library.tree(&sketched.dir, site.engine.binary.dialect(), &generated);
+        Ok((Some(tree.root), early))
     }
 }
 
-/// A backend's settings one by one. One expression for them all counts as the workspace, which is always part of the address.
+/// A backend's settings one by one. One expression for them all counts as the workspace, which is always part of
+/// the address.
 fn parts(node: &Node) -> Vec<(&str, &Node)> {
     if node.as_map().is_some() {
         node.entries().map(|(key, entry)| (key, &entry.node)).collect()
@@ -349,12 +211,27 @@ fn parts(node: &Node) -> Vec<(&str, &Node)> {
     }
 }
 
-fn early_text(module: &Module) -> String {
-    module.early.iter().map(|span| span.text()).collect::<Vec<_>>().join("\n")
+/// The variables that OpenTofu needs before it plans, and their declarations with those of the locals.
+fn needed_early(module: &Module) -> (BTreeSet<String>, String) {
+    if module.early.is_empty() {
+        return Default::default();
+    }
+    Flow::of(module).needed_by(&module.early.iter().map(|span| span.text()).collect::<Vec<_>>().join("\n"))
+}
+
+/// Gives every command those variables, since only a plan takes var files. Returns the declarations.
+fn pass_early_variables(environment: &mut Environment, unit: &Unit, module: &Module, early: Draft) -> Result<String> {
+    let (variables, declarations) = needed_early(module);
+    let var_files = module.auto_var_files.iter().cloned().chain(unit.present_var_files()?);
+    let values = var_files.filter_map(|path| config::read_var_file(&path)).flatten().chain(early.values);
+    for (name, value) in values.filter(|(name, _)| variables.contains(name)) {
+        environment.set(&format!("TF_VAR_{name}"), Some(value.as_text().unwrap_or_else(|| hcl::write(&value))));
+    }
+    Ok(declarations)
 }
 
 /// `None` while a value is unknown.
-fn environment_of(evaluator: &mut Evaluator, unit: &Unit) -> Result<Option<Environment>> {
+pub(super) fn environment_of(evaluator: &mut Evaluator, unit: &Unit) -> Result<Option<Environment>> {
     let (mut environment, mut is_known) = (Environment::default(), true);
     for (name, entry) in unit.settings.entries_of("environment") {
         let value = evaluator.value(&entry.node)?;

@@ -48,7 +48,7 @@ impl Session {
         self.check_inputs()?;
         self.check_recorded(&self.targets)?;
         let mut report = self.plan_for_review(&self.targets, out).await?;
-        self.warn_of_protected(&report.stacks);
+        self.warn_of_protected(&report.stacks).await;
         if self.options.is_all {
             report.orphans = self.warn_of_orphans().await;
         }

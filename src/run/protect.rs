@@ -44,6 +44,14 @@ fn split_call(pattern: &str) -> Option<(&str, &str)> {
     Some((name, rest.strip_prefix('.').or_else(|| Some(rest.split_once("].")?.1))?))
 }
 
+/// What the look ahead at the guarded stacks found.
+#[derive(Default)]
+pub struct Guarded {
+    pub refused: BTreeMap<usize, Outcome>,
+    /// Those that cannot be planned yet.
+    pub unchecked: Selection,
+}
+
 impl Session {
     pub(super) fn is_protected(&self, stack: usize) -> bool {
         self.unit(stack).protection.is_active() && !self.options.unprotect.contains(&stack)
@@ -82,6 +90,26 @@ impl Session {
     }
 
     pub(super) fn guard_protected(&self, stack: usize, changes: &[Change]) -> Result<()> {
+        self.guard_destruction(stack, changes)?;
+        self.guard_moves(stack, changes)
+    }
+
+    /// A move that the patterns cannot follow, as in a remote child module, would end the protection unnoticed.
+    fn guard_moves(&self, stack: usize, changes: &[Change]) -> Result<()> {
+        let escapes = |change: &&Change| {
+            let was_covered = change.moved_from.as_ref().is_some_and(|from| self.is_covered(stack, from));
+            was_covered && !self.is_covered(stack, &change.address)
+        };
+        let addresses: Vec<String> = changes.iter().filter(escapes).map(Change::shown_address).collect();
+        if addresses.is_empty() {
+            return Ok(());
+        }
+        let label = self.label(stack);
+        let error = Kind::Protected.error(format!("this would move resources of `{label}` out of their protection"));
+        Err(error.remedy(format!("add {} to `protect`; if it is meant, add `--unprotect {label}`", listed(addresses))))
+    }
+
+    fn guard_destruction(&self, stack: usize, changes: &[Change]) -> Result<()> {
         let destroyed: Vec<&Change> = changes.iter().filter(|change| change.destroys).collect();
         if destroyed.is_empty() || !self.is_protected(stack) && !self.options.no_destroy {
             return Ok(());
@@ -109,23 +137,28 @@ impl Session {
         if victims.is_empty() { Ok(()) } else { Err(error.detail(victims.iter().map(line).collect::<String>())) }
     }
 
-    pub(super) fn warn_of_protected(&self, outcomes: &[Outcome]) {
-        for (outcome, stack) in outcomes.iter().filter_map(|outcome| Some((outcome, self.estate.find(&outcome.id)?))) {
-            if let Err(error) = self.guard_protected(stack, &outcome.changes) {
+    /// Protection follows the module's `moved` blocks, so a remote module is fetched before the guard is asked.
+    pub(super) async fn prepare_guard(&self, stack: usize) -> Result<()> {
+        if self.is_protected(stack) {
+            self.site(stack).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn warn_of_protected(&self, outcomes: &[Outcome]) {
+        let changing = outcomes.iter().filter(|outcome| !outcome.changes.is_empty());
+        for (outcome, stack) in changing.filter_map(|outcome| Some((outcome, self.estate.find(&outcome.id)?))) {
+            if self.prepare_guard(stack).await.is_ok()
+                && let Err(error) = self.guard_protected(stack, &outcome.changes)
+            {
                 self.log.warn(&format!("`up` will refuse: {}", error.message));
             }
         }
     }
 
-    /// Plans ahead as far as any guarded stack, in the run or downstream of it, and returns those that refuse the run.
+    /// Plans ahead as far as any guarded stack, in the run or downstream of it.
     /// `shown` holds the plans that `preview` has made already.
-    pub(super) async fn guard_run(
-        &self,
-        preview: &mut Preview,
-        shown: &[Outcome],
-        review: Option<&Review>,
-        notes: &mut Vec<String>,
-    ) -> BTreeMap<usize, Outcome> {
+    pub(super) async fn guard_run(&self, preview: &mut Preview, shown: &[Outcome], review: Option<&Review>) -> Guarded {
         let graph = &self.estate.graph;
         let downstream = graph.with_dependents(&self.targets);
         let is_guarded =
@@ -152,34 +185,31 @@ impl Session {
             outcomes.extend(planning.await);
         }
 
-        let (mut refused, mut unchecked) = (BTreeMap::new(), Vec::new());
+        let mut found = Guarded::default();
         for mut outcome in outcomes {
             let Some(stack) = self.estate.find(&outcome.id).filter(|stack| guarded.contains(stack)) else { continue };
             let is_guess = preview.proposals.borrow().get(&stack).is_some_and(|proposal| proposal.doubt.blind);
             let is_outside = !self.targets.contains(&stack);
             let mut certain = outcome.changes.clone();
-            // A dependent's own pending changes are not this run's doing, and what follows from a deferred plan is a guess.
+            // A dependent's own pending changes are not this run's doing. What follows from a deferred plan is a guess.
             certain.retain(|change| if change.because.is_empty() { !is_outside } else { !is_guess });
             match self.guard_protected(stack, &certain) {
                 Err(error) => {
                     outcome.fail(error);
-                    refused.insert(stack, outcome);
+                    found.refused.insert(stack, outcome);
                 }
                 Ok(()) if is_guess || !matches!(outcome.status, Status::Planned | Status::Unchanged) => {
-                    unchecked.push(outcome.label)
+                    found.unchecked.insert(stack);
                 }
                 Ok(()) => {}
             }
         }
-        if !unchecked.is_empty() && refused.is_empty() {
-            let note = format!(
-                "unchecked, since it cannot be planned yet: {}; protection still holds at its own apply",
-                listed(unchecked)
-            );
-            self.log.warn(&note);
-            notes.push(note);
-        }
-        refused
+        found
+    }
+
+    pub(super) fn unchecked_note(&self, stacks: &Selection) -> Option<String> {
+        let names = Some(self.labels(stacks.iter().copied())).filter(|_| !stacks.is_empty())?;
+        Some(format!("unchecked, since it cannot be planned yet: {names}; protection still holds at its own apply"))
     }
 
     /// Whether a stack outside the run is deployed and reads something that the run changes.

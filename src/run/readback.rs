@@ -39,46 +39,59 @@ fn must_change_state(plan: &Plan) -> bool {
     !plan.changes.iter().all(may_leave_no_trace) || plan.outputs.values().any(is_unverifiable)
 }
 
+/// Why `state` is not the one that the apply wrote. An unchanged serial passes only if no newer state can turn up.
+fn fault_of(state: &State, plan: &Plan, reported: Option<&Reported>, is_final: bool) -> Option<String> {
+    let (before, now) = (plan.basis_mark(), &state.mark);
+    if now.lineage.is_empty() {
+        return Some("it reads as empty".into());
+    }
+    if !before.lineage.is_empty() && now.lineage != before.lineage {
+        return Some("it has another lineage".into());
+    }
+    if let Some(name) = disagreement(state, plan, reported) {
+        return Some(format!("the output `{name}` is not what the engine wrote"));
+    }
+    let is_current = now.serial > before.serial || now.serial == before.serial && is_final && !must_change_state(plan);
+    (!is_current).then(|| format!("it is still at serial {}", now.serial))
+}
+
 impl Job<'_> {
     pub async fn read_back(&self, plan: &Plan, reported: Option<&Reported>) -> Result<State> {
-        let (session, place, unit) = (self.session, self.place(), &self.site.unit);
-        let before = plan.basis.as_ref().map(|state| state.mark.clone()).unwrap_or_default();
-        self.site.engine.log.status("reading its outputs back");
+        let (session, place, unit, log) = (self.session, self.place(), &self.site.unit, &self.site.engine.log);
+        log.status("reading its outputs back");
         let mut retry = 0;
         loop {
             let is_last = retry >= unit.output_retries;
             let read = async { session.reader(place).await?.urgently().read().await }.await;
-            let fault = match &read {
-                Err(error) => error.message.clone(),
-                Ok(state) if state.mark.lineage.is_empty() => "it reads as empty".into(),
-                Ok(state) if !before.lineage.is_empty() && state.mark.lineage != before.lineage => "it has another lineage".into(),
-                Ok(state) => match disagreement(state, plan, reported) {
-                    Some(name) => format!("the output `{name}` is not what the engine wrote"),
-                    None if state.mark.serial > before.serial => break read,
-                    None if state.mark.serial == before.serial && !must_change_state(plan) && (is_last || place.backend.kind == "local") => break read,
-                    None => format!("it is still at serial {}", state.mark.serial),
+            let (fault, failure) = match read {
+                Ok(state) => match fault_of(&state, plan, reported, is_last || place.backend.kind == "local") {
+                    None => return session.remember_state(&unit.id, place, &state).map(|()| state),
+                    Some(fault) => (fault, None),
                 },
+                Err(error) => (error.message.clone(), Some(error)),
             };
             if is_last {
                 self.distrust_old_state(plan)?;
-                let error = Kind::ReadBack.error(format!("`{}` was applied, but the backend does not serve its new state: {fault}", unit.id.name));
-                let detail = read.err().and_then(|error| error.detail.clone()).unwrap_or_default();
-                return Err(error.detail(detail).remedy("check the backend for a cache or replica that lags, then run this again; `output_retries` waits longer"));
+                let name = &unit.id.name;
+                let error = Kind::ReadBack
+                    .error(format!("`{name}` was applied, but the backend does not serve its new state: {fault}"));
+                return Err(error.detail(failure.and_then(|error| error.detail.clone()).unwrap_or_default()).remedy(
+                    "check the backend for a cache or replica that lags, then run this again; \
+                     `output_retries` waits longer",
+                ));
             }
             retry += 1;
-            if retry == 1 && (read.is_err() || must_change_state(plan)) {
-                self.site.engine.log.note(&format!("the backend does not serve the new state yet ({fault}); reading it again"));
+            if retry == 1 && (failure.is_some() || must_change_state(plan)) {
+                log.note(&format!("the backend does not serve the new state yet ({fault}); reading it again"));
             }
             session.host.processes.sleep(backoff(retry)).await.inspect_err(|_| drop(self.distrust_old_state(plan)))?;
         }
-        .and_then(|state| session.remember_state(&unit.id, place, &state).map(|()| state))
     }
 
     /// Notes that a newer state exists, so that a later run does not take the old one for the truth.
     fn distrust_old_state(&self, plan: &Plan) -> Result<()> {
-        let before = plan.basis.as_ref().map(|state| state.mark.clone()).unwrap_or_default();
         if must_change_state(plan) || plan.changes.is_empty() || !plan.changed_outputs().is_empty() {
-            self.session.expect_state_after(&self.site.unit.id, self.place(), before)?;
+            self.session.expect_state_after(&self.site.unit.id, self.place(), plan.basis_mark())?;
         }
         Ok(())
     }

@@ -43,25 +43,25 @@ impl Session {
             }
             pushed = self.push_once(place, &path).await;
         }
-        match pushed {
-            Ok(state) => {
-                log.note("the rescued state is now in the backend");
-                self.remember_state(&unit.id, place, &state)?;
-                files::remove(&path)
-            }
-            Err(cause) => {
-                let detail = cause.detail.clone().unwrap_or_else(|| cause.message.clone());
-                let error = self.unsaved_error(stack);
-                Err(if cause.kind == Kind::Locked {
-                    error.remedy(format!("keep that file; run `{}`, then `{}`, which pushes it", unit.id.command("unlock"), unit.id.command("up")))
-                } else if detail.contains("cannot import state") || detail.contains("cannot overwrite existing state") {
-                    let by_hand = format!("{} -- state", unit.id.command("run"));
-                    error.remedy(format!("the backend has moved on since: compare that file with `{by_hand} pull`, mend the state with `{by_hand} push` or `import`, then delete the file"))
-                } else {
-                    error
-                }
-                .detail(detail))
-            }
+        let state = pushed.map_err(|cause| self.unpushed_error(stack, &cause))?;
+        log.note("the rescued state is now in the backend");
+        self.remember_state(&unit.id, place, &state)?;
+        files::remove(&path)
+    }
+
+    fn unpushed_error(&self, stack: usize, cause: &Error) -> Error {
+        let detail = cause.detail.as_ref().unwrap_or(&cause.message);
+        let error = self.unsaved_error(stack).detail(detail);
+        let [unlock, up, run] = ["unlock", "up", "run"].map(|verb| self.unit(stack).id.command(verb));
+        if cause.kind == Kind::Locked {
+            error.remedy(format!("keep that file; run `{unlock}`, then `{up}`, which pushes it"))
+        } else if detail.contains("cannot import state") || detail.contains("cannot overwrite existing state") {
+            error.remedy(format!(
+                "the backend has moved on since: compare that file with `{run} -- state pull`, \
+                 mend the state with `{run} -- state push` or `import`, then delete the file"
+            ))
+        } else {
+            error
         }
     }
 

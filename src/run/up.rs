@@ -1,5 +1,6 @@
 //! `up`: everything that can refuse a run comes first, then approval, then the waves.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
@@ -8,6 +9,7 @@ use super::deploy::{Consent, Rollout};
 use super::driver::{Order, Pass, Route};
 use super::place::Placement;
 use super::plan::Preview;
+use super::protect::Guarded;
 use super::review::{NEXT, Review};
 use super::values::note_reads;
 use crate::diagnostic::{Kind, Result, counted, listed};
@@ -35,25 +37,10 @@ impl Session {
         if !task.verifies {
             self.push_all_unsaved().await?;
         }
-        let refusal = |stopped: BTreeMap<usize, Outcome>| {
-            let others = &(&self.targets - stacks) - &stopped.keys().copied().collect();
-            let mut outcomes = self.stopped_early(stopped, Order::Waves);
-            outcomes.retain(|outcome| self.estate.find(&outcome.id).is_none_or(|stack| !others.contains(&stack)));
-            outcomes
-        };
-
         let ahead = Pass { skips_commands: true, ..Pass::over(&self.targets) };
-        let mut stopped =
-            self.vet_all(stacks.clone(), async |stack, outcome| self.look_ahead(&ahead, stack, outcome).await).await;
-        // With --keep-going, a stack that cannot be read fails in its turn. A refusal stops everything.
-        if self.options.keep_going && stopped.values().all(|outcome| outcome.status == Status::Failed) {
-            stopped.clear();
-        }
-        if let Some(review) = review.filter(|_| stopped.is_empty()) {
-            stopped = self.check_review(review, stacks).await;
-        }
+        let stopped = self.vet_run(&ahead, stacks, review).await;
         if !stopped.is_empty() {
-            return Ok(Report::of(refusal(stopped)));
+            return Ok(Report::of(self.refusal(stacks, stopped)));
         }
 
         let (mut report, mut shown) = (Report::default(), Vec::new());
@@ -70,10 +57,13 @@ impl Session {
                     return Ok(Report { stacks: shown, ..report });
                 }
             }
-            let refused = self.guard_run(&mut preview, &shown, review, &mut report.notes).await;
+            let Guarded { refused, unchecked } = self.guard_run(&mut preview, &shown, review).await;
             if !refused.is_empty() {
-                return Ok(Report { stacks: refusal(refused), ..report });
+                return Ok(Report { stacks: self.refusal(stacks, refused), ..report });
             }
+            self.unchecked_note(&unchecked).iter().for_each(|note| self.log.warn(note));
+            // The stacks that this run applies are checked in their turn.
+            report.notes.extend(self.unchecked_note(&if task.verifies { unchecked } else { &unchecked - stacks }));
         }
         if is_interactive && let Err(error) = self.ask_for_run(&shown, "Apply").await {
             return Ok(Report { stacks: shown, error: Some(error), ..report });
@@ -100,6 +90,28 @@ impl Session {
         Ok(report)
     }
 
+    /// The stacks that keep the run from starting.
+    async fn vet_run(&self, ahead: &Pass, stacks: &Selection, review: Option<&Review>) -> BTreeMap<usize, Outcome> {
+        let stopped =
+            self.vet_all(stacks.clone(), async |stack, outcome| self.look_ahead(ahead, stack, outcome).await).await;
+        // With --keep-going, a stack that cannot be read fails in its turn. A refusal stops everything.
+        if stopped.values().any(|outcome| !self.options.keep_going || outcome.status != Status::Failed) {
+            return stopped;
+        }
+        match review {
+            Some(review) => self.check_review(review, stacks).await,
+            None => BTreeMap::new(),
+        }
+    }
+
+    /// The outcomes of a run of `stacks` that `stopped` kept from starting. A review's other parts are not listed.
+    fn refusal(&self, stacks: &Selection, stopped: BTreeMap<usize, Outcome>) -> Vec<Outcome> {
+        let others = &(&self.targets - stacks) - &stopped.keys().copied().collect();
+        let mut outcomes = self.stopped_early(stopped, Order::Waves);
+        outcomes.retain(|outcome| self.estate.find(&outcome.id).is_none_or(|stack| !others.contains(&stack)));
+        outcomes
+    }
+
     fn end_verification(&self, review: &Review, stacks: &Selection, mut report: Report) -> Result<Report> {
         // An interrupt cuts the guards short.
         if self.host.processes.stop_reason().is_some() {
@@ -112,13 +124,20 @@ impl Session {
 
     async fn roll_out(&self, rollout: &Rollout<'_>, stacks: &Selection) -> Vec<Outcome> {
         let route = Route { verb: "up", stacks, order: Order::Waves, quiet: false };
+        // An address that needs an output is known only now. A wave's are recorded together, to write the file once.
+        let unrecorded = RefCell::new(Selection::new());
         let resolve = async |stack, outcome: &mut Outcome| {
             self.real_place(&rollout.pass, stack).await?;
-            self.real_inputs(&rollout.pass, stack, outcome).await.map(drop)
+            self.real_inputs(&rollout.pass, stack, outcome).await?;
+            unrecorded.borrow_mut().insert(stack);
+            Ok(())
         };
-        let deploy = async |stack, outcome: &mut Outcome| match rollout.consent {
-            Consent::Saved(review) if self.resume_from(review, &rollout.pass, stack, outcome).await? => Ok(()),
-            _ => self.deploy(rollout, stack, outcome).await,
+        let deploy = async |stack, outcome: &mut Outcome| {
+            self.record_ahead(&rollout.pass, &unrecorded.take()).await?;
+            match rollout.consent {
+                Consent::Saved(review) if self.resume_from(review, &rollout.pass, stack, outcome).await? => Ok(()),
+                _ => self.deploy(rollout, stack, outcome).await,
+            }
         };
         self.drive(route, resolve, deploy).await
     }
@@ -226,9 +245,7 @@ impl Session {
         let direct: Selection = outdated.into_keys().collect();
         let further = &self.estate.graph.with_dependents(&direct) - &direct;
         if !further.is_empty() {
-            report
-                .notes
-                .push(format!("that may in turn change {}", listed(further.iter().map(|&stack| self.label(stack)))));
+            report.notes.push(format!("that may in turn change {}", self.labels(further)));
         }
     }
 

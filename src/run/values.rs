@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use super::Session;
 use super::driver::Pass;
 use crate::config::expr::Evaluator;
-use crate::config::{Overrides, Unit};
+use crate::config::{Node, Overrides, Unit};
 use crate::diagnostic::{Error, Kind, Result};
 use crate::engine::Environment;
 use crate::event::Log;
@@ -16,6 +16,7 @@ use crate::module::Module;
 use crate::outcome::Outcome;
 use crate::process::{self, Job, Role};
 use crate::resolve::{Draft, Facts, Inputs, Need, Reads, RealInputs, Resolver, Supply};
+use crate::value::Value;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Mocks {
@@ -124,6 +125,29 @@ impl Session {
     /// A program with a `/` in its name is found from the project root.
     pub(super) fn program(&self, name: &str) -> PathBuf {
         if name.contains('/') { self.layout().root.join(name) } else { name.into() }
+    }
+
+    /// A command's words, or `None` while one is unknown.
+    pub(super) fn argv(&self, evaluator: &mut Evaluator, node: &Node) -> Result<Option<Vec<String>>> {
+        let (value, trace) = evaluator.traced(|evaluator| evaluator.value(node))?;
+        if trace.secret {
+            let error = node.span.error("a secret cannot be on a command line, where other users could see it");
+            return Err(error.remedy("pass it in `environment`"));
+        }
+        let words = match value {
+            _ if value.has_unknown() => return Ok(None),
+            Value::List(words) => words,
+            Value::Null => Vec::new(),
+            word => vec![word],
+        };
+        let text = |word: &Value| {
+            word.as_text().ok_or_else(|| {
+                node.span
+                    .error(format!("a word must be text, not {}", word.type_name()))
+                    .remedy("write a list of words")
+            })
+        };
+        words.iter().map(text).collect::<Result<_>>().map(Some)
     }
 }
 

@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use super::Entry;
 use crate::config::{Checkout, Node, Project, Source, parse_yaml};
@@ -40,7 +41,7 @@ impl ProjectFile {
     }
 
     fn parse(&self) -> Result<Node> {
-        parse_yaml(&Rc::new(SourceFile { name: PROJECT_FILE.into(), text: self.text.clone() }))
+        parse_yaml(&Arc::new(SourceFile { name: PROJECT_FILE.into(), text: self.text.clone() }))
     }
 
     pub fn with(&self, entry: &Entry) -> Result<ProjectFile> {

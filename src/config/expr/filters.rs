@@ -1,6 +1,6 @@
 //! orch's own filters, and how unknowns pass through minijinja's.
 
-use std::rc::Rc;
+use std::fmt::Display;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD as BASE64;
@@ -10,7 +10,7 @@ use super::walk::{Arguments, Code, truth};
 use super::{Evaluator, as_text, jinja};
 use crate::config::limits::{self, MAX_WORK};
 use crate::config::yaml;
-use crate::diagnostic::{Error, Kind, Result, SourceFile, Span};
+use crate::diagnostic::{Error, Kind, Result};
 use crate::value::{Map, Unknown, Value, hcl};
 
 const OWN: [&str; 17] = [
@@ -99,11 +99,7 @@ fn apply(name: &str, arguments: &Arguments) -> Result<Value> {
     }
     let (subject, rest) = (&arguments.positional[0], &arguments.positional[1..]);
     let text = || as_text(subject).map(Option::unwrap_or_default);
-    let invalid = |format: &str, why: &dyn std::fmt::Display| {
-        Kind::Config
-            .error(format!("`{name}` was not given valid {format}: {why}"))
-            .remedy("check the file or command that supplies it")
-    };
+
     let map = |value: &Value| match value {
         Value::Map(map) => Ok(map.clone()),
         other => Err(wrong_type(name, "a map", other)),
@@ -111,34 +107,11 @@ fn apply(name: &str, arguments: &Arguments) -> Result<Value> {
     Ok(match name {
         // JSON is YAML too, and leaves no doubt about which scalars are text.
         "tojson" | "toyaml" => Value::String(subject.to_json()),
-        "fromjson" => Value::from_json(&text()?).map_err(|why| invalid("JSON", &why))?,
-        "fromyaml" => {
-            // The error is reworded without its snippet, since the text may be a secret.
-            let parsed = yaml::parse(&Rc::new(SourceFile { name: "line ".into(), text: text()? }));
-            let line = |error: &Error| error.places.first().map_or(1, Span::line);
-            parsed.map_err(|error| invalid("YAML", &format!("line {}: {}", line(&error), error.message)))?.to_literal()
-        }
+        "fromjson" | "fromyaml" | "fromtfvars" | "fromhcl" | "b64decode" => decoded(name, text()?)?,
         "totfvars" => {
             Value::String(map(subject)?.iter().map(|(key, item)| tfvars_line(key, item)).collect::<Result<_>>()?)
         }
-        "fromtfvars" => match Value::Map(hcl::read_tfvars(&text()?).map_err(|why| invalid("tfvars", &why))?) {
-            read if read.has_unknown() => return Err(invalid("tfvars", &"a value is not a literal")),
-            read => read,
-        },
-        "fromhcl" => {
-            let text = text()?;
-            let body = hcl_edit::parser::parse_body(&text);
-            let body = body.map_err(|error| invalid("HCL", &format!("line {}", error.location().line())))?;
-            Some(literal_body(&body, &text))
-                .filter(|read| !read.has_unknown())
-                .ok_or_else(|| invalid("HCL", &"a value is not a literal"))?
-        }
         "b64encode" => Value::String(BASE64.encode(text()?)),
-        "b64decode" => {
-            let bytes =
-                BASE64.decode(text()?.split_whitespace().collect::<String>()).map_err(|why| invalid("base64", &why))?;
-            Value::String(String::from_utf8(bytes).map_err(|why| invalid("text", &why))?)
-        }
         "hcl" => Value::String(hcl::write(subject)),
         "string" => Value::String(text()?),
         "keys" => Value::List(map(subject)?.into_keys().map(Value::String).collect()),
@@ -175,6 +148,32 @@ fn apply(name: &str, arguments: &Arguments) -> Result<Value> {
             jinja::filter(name, arguments)?
         }
     })
+}
+
+/// The value that `text` holds. An error never quotes it, since it may be a secret.
+fn decoded(filter: &str, text: String) -> Result<Value> {
+    let invalid = |format: &str, why: &dyn Display| {
+        let error = Kind::Config.error(format!("`{filter}` was not given valid {format}: {why}"));
+        error.remedy("check the file or command that supplies it")
+    };
+    let literal = |format: &str, read: Value| {
+        if read.has_unknown() { Err(invalid(format, &"a value is not a literal")) } else { Ok(read) }
+    };
+    match filter {
+        "fromjson" => Value::from_json(&text).map_err(|why| invalid("JSON", &why)),
+        "fromyaml" => yaml::parse_value(text).map(|node| node.to_literal()).map_err(|why| invalid("YAML", &why)),
+        "fromtfvars" => literal("tfvars", Value::Map(hcl::read_tfvars(&text).map_err(|why| invalid("tfvars", &why))?)),
+        "fromhcl" => {
+            let body = hcl_edit::parser::parse_body(&text);
+            let body = body.map_err(|error| invalid("HCL", &format!("line {}", error.location().line())))?;
+            literal("HCL", literal_body(&body, &text))
+        }
+        _ => {
+            let bytes = BASE64.decode(text.split_whitespace().collect::<String>());
+            let bytes = bytes.map_err(|why| invalid("base64", &why))?;
+            String::from_utf8(bytes).map(Value::String).map_err(|why| invalid("text", &why))
+        }
+    }
 }
 
 /// Attributes by name, and blocks by type and then by label.

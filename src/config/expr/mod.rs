@@ -297,7 +297,10 @@ fn overlong() -> Error {
 fn split<'t>(text: &'t str, span: &Span) -> Result<Vec<Piece<'t>>> {
     text::split(text).map_err(|open| {
         let error = span.narrowed_to(open).error("this expression has no closing `}}`");
-        error.remedy("close its quotes and brackets; if it holds ` #`, put the whole value in quotes; `$${{` writes a literal `${{`")
+        error.remedy(
+            "close its quotes and brackets; if it holds ` #`, put the whole value in quotes; \
+             `$${{` writes a literal `${{`",
+        )
     })
 }
 

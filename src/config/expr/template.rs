@@ -1,6 +1,6 @@
 //! Renders the files of `generate`.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use minijinja::machinery::Token;
 use minijinja::machinery::ast::{Expr, ForLoop, Stmt};
@@ -90,7 +90,7 @@ impl Evaluator<'_> {
         let text = text.map_err(|error| error.at(&path.span).remedy("paths are relative to the project root"))?;
         self.trace.files.insert(file);
         let text = text.replace("\r\n", "\n");
-        let span = Span::new(&Rc::new(SourceFile { name, text: text.clone() }), 0..text.len());
+        let span = Span::new(&Arc::new(SourceFile { name, text: text.clone() }), 0..text.len());
         Ok((text, span))
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::{Lease, Package, Store, discard};
 use crate::diagnostic::{IoContext, Kind, Result};
@@ -128,22 +128,30 @@ impl Engine {
             locked: chosen.clone(),
             sizes: BTreeMap::new(),
         };
-        let stage_dir = stage.path().to_owned();
+        let lease = self.publish(store, package, installed, stage.path()).await?;
+        for entry in locked.into_iter().chain([&chosen]).filter(|entry| !entry.hashes.contains(&lease.package.h1)) {
+            files::write_private(&store.proof(address, platform, entry), &lease.package.h1)?;
+        }
+        Ok((lease, chosen))
+    }
+
+    /// Moves what the engine has `installed` into the store, unless the same is there already.
+    async fn publish(&self, store: &Store, package: Package, installed: PathBuf, stage: &Path) -> Result<Lease> {
+        let (name, stage_dir) = (PathBuf::from(&package.address), stage.to_owned());
         let assembled = tokio::task::spawn_blocking(move || assemble(package, &installed, &stage_dir)).await;
-        let package = assembled.cannot("store", Path::new(address))?.cannot("store", Path::new(address))?;
-        let dir = store.package_dir(address, &package.version, platform, &package.h1);
-        if Lease::take(&dir).is_none() {
-            if dir.exists() {
-                discard(&dir)?;
-            }
-            files::create_private_dir(files::parent(&dir))?;
-            fs::rename(stage.path().join("package"), &dir).cannot("create", &dir)?;
-            self.log.note(&format!("added {address} {} to the provider store", package.version));
+        let Package { address, version, platform, h1, .. } =
+            assembled.cannot("store", &name)?.cannot("store", &name)?;
+        let dir = store.package_dir(&address, &version, &platform, &h1);
+        if let Some(lease) = Lease::take(&dir) {
+            return Ok(lease);
         }
-        for entry in locked.into_iter().chain([&chosen]).filter(|entry| !entry.hashes.contains(&package.h1)) {
-            files::write_private(&store.proof(address, platform, entry), &package.h1)?;
+        if dir.exists() {
+            discard(&dir)?;
         }
-        Ok((Lease::take(&dir).ok_or("it is incomplete").cannot("use", &dir)?, chosen))
+        files::create_private_dir(files::parent(&dir))?;
+        fs::rename(stage.join("package"), &dir).cannot("create", &dir)?;
+        self.log.note(&format!("added {address} {version} to the provider store"));
+        Lease::take(&dir).ok_or("it is incomplete").cannot("use", &dir)
     }
 }
 

@@ -1,6 +1,6 @@
 //! A parsed HCL file.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use hcl_edit::structure::Body;
 
@@ -10,12 +10,12 @@ use crate::import::term::{Fault, Term};
 const MAX_REPEATED_KEYS: usize = 100;
 
 pub struct Document {
-    pub file: Rc<SourceFile>,
+    pub file: Arc<SourceFile>,
     pub body: Body,
 }
 
 impl Document {
-    pub fn parse(mut file: Rc<SourceFile>) -> Result<Document, Term> {
+    pub fn parse(mut file: Arc<SourceFile>) -> Result<Document, Term> {
         for mended in 0.. {
             let error = match hcl_edit::parser::parse_body(&file.text) {
                 Ok(body) => return Ok(Document { file, body }),
@@ -24,7 +24,7 @@ impl Document {
             let at = file.text.floor_char_boundary(error.location().offset());
             let is_repeat = error.message().contains("redefined object key") && mended < MAX_REPEATED_KEYS;
             match is_repeat.then(|| with_key_respelled(&file.text, at)).flatten() {
-                Some(text) => file = Rc::new(SourceFile { name: file.name.clone(), text }),
+                Some(text) => file = Arc::new(SourceFile { name: file.name.clone(), text }),
                 None => {
                     return Err(Fault::Broken
                         .because(format!("invalid HCL: {}", error.message()))

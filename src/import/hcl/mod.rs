@@ -5,7 +5,7 @@ mod loops;
 mod template;
 
 use std::cell::Cell;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use hcl_edit::expr::{BinaryOperator, Expression, FuncCall, Object, ObjectKey, TraversalOperator, UnaryOperator};
 use hcl_edit::structure::Body;
@@ -72,13 +72,13 @@ impl Budget {
 
 pub struct Hcl<'a> {
     host: &'a dyn Host,
-    file: &'a Rc<SourceFile>,
+    file: &'a Arc<SourceFile>,
     /// The variables of loops and templates, innermost last.
     bound: Vec<(String, Term)>,
 }
 
 impl<'a> Hcl<'a> {
-    pub fn new(host: &'a dyn Host, file: &'a Rc<SourceFile>) -> Hcl<'a> {
+    pub fn new(host: &'a dyn Host, file: &'a Arc<SourceFile>) -> Hcl<'a> {
         Hcl { host, file, bound: Vec::new() }
     }
 

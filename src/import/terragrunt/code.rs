@@ -180,7 +180,8 @@ pub fn add_unit_files(draft: &mut Draft, config: &Config, scope: &Scope) {
     let unreadable = copies.iter().find(|(_, path)| files::read_text(path).is_err());
     if let Some((name, _)) = unreadable.or(copies.get(MAX_UNIT_FILES)) {
         let why = format!(
-            "Terragrunt copies {name} beside the module, and orch generates only some text files; pass its path as an input"
+            "Terragrunt copies {name} beside the module, and orch generates only some text files; \
+             pass its path as an input"
         );
         return draft.problem(&draft.span.clone(), why);
     }

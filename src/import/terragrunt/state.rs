@@ -77,7 +77,11 @@ pub fn set_backend(draft: &mut Draft, config: &Config, scope: &Scope, extra: Fie
         None if draft.module.is_none()
             && state_places(config, scope, module_path, Path::new("terraform.tfstate")).is_empty() =>
         {
-            draft.note(&draft.span.clone(), "no backend is set and this checkout has no state, so the remote module's own backend is taken, if it has one");
+            draft.note(
+                &draft.span.clone(),
+                "no backend is set and this checkout has no state, \
+                 so the remote module's own backend is taken, if it has one",
+            );
         }
         None => set_local(draft, config, scope, &"terraform.tfstate".into(), module_path),
     }

@@ -140,7 +140,7 @@ fn backend_differences(theirs: &Value, ours: &Backend, session: &Session) -> Vec
         ours.settings.get(if key == "lock_table" { "dynamodb_table" } else { key }),
         value.as_str(),
     ) {
-        // A relative path starts in Terragrunt's cache, which it does not report. The plan shows whether the state is found.
+        // A relative path starts in Terragrunt's cache, which it does not report. The plan is the proof there.
         (_, Some(path)) if ours.kind == "local" && !path.starts_with('/') => true,
         (Some(own), Some(path)) if ours.kind == "local" => {
             own.as_str().is_some_and(|own| files::normalize(&root.join(own)) == files::normalize(path.as_ref()))

@@ -1,8 +1,7 @@
 //! ERB templates, and `.tfvars` files that have tags in them.
 
 use std::ops::Range;
-use std::rc::Rc;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use regex::Regex;
 
@@ -27,14 +26,14 @@ enum Piece<'t> {
 }
 
 struct Renderer<'r> {
-    file: &'r Rc<SourceFile>,
+    file: &'r Arc<SourceFile>,
     helpers: &'r dyn Helpers,
     variables: Fields,
     out: Vec<Term>,
 }
 
 /// A file's text, piece by piece. A tag that prints what cannot be translated spoils its own piece alone.
-pub fn render(file: &Rc<SourceFile>, helpers: &dyn Helpers) -> Result<Vec<Term>, Term> {
+pub fn render(file: &Arc<SourceFile>, helpers: &dyn Helpers) -> Result<Vec<Term>, Term> {
     let (mut pieces, mut done) = (Vec::new(), 0);
     for tag in TAG.captures_iter(&file.text) {
         pieces.push(Piece::Text(&file.text[done..tag.get_match().start()]));
@@ -181,7 +180,7 @@ pub fn read_tfvars(name: &str, pieces: Vec<Term>) -> Result<Fields, Term> {
         };
         bound.insert(variable, value);
     }
-    let document = Document::parse(Rc::new(SourceFile { name: name.into(), text }))?;
+    let document = Document::parse(Arc::new(SourceFile { name: name.into(), text }))?;
     Ok(Hcl::new(&Literals(Budget::default()), &document.file).binding(bound).attributes(&document.body))
 }
 

@@ -21,11 +21,11 @@ pub fn directories(root: &Path, stack_dir: &Path) -> [PathBuf; 3] {
 
 pub fn is_region(name: &str) -> bool {
     static REGION: LazyLock<Regex> = LazyLock::new(|| {
-        let azure = "(east|west|north|south|central|uk|australia|japan|korea|canada|france|germany|brazil)[a-z]*(us|europe|asia|india|east|west|north|south|central)[0-9]?";
-        Regex::new(&format!(
-            "^([a-z]{{2}}(-gov)?-[a-z]+-[0-9]|(us|europe|asia|australia|me|africa|[a-z]+america)-[a-z]+[0-9]+|{azure})$"
-        ))
-        .unwrap()
+        let aws = "[a-z]{2}(-gov)?-[a-z]+-[0-9]";
+        let google = "(us|europe|asia|australia|me|africa|[a-z]+america)-[a-z]+[0-9]+";
+        let azure = "(east|west|north|south|central|uk|australia|japan|korea|canada|france|germany|brazil)[a-z]*\
+                     (us|europe|asia|india|east|west|north|south|central)[0-9]?";
+        Regex::new(&format!("^({aws}|{google}|{azure})$")).unwrap()
     });
     REGION.is_match(name)
 }

@@ -99,8 +99,4 @@ impl Session {
         }
         if local.is_empty() { Ok(()) } else { Err(local_state_error(&local)) }
     }
-
-    fn labels(&self, stacks: impl IntoIterator<Item = usize>) -> String {
-        listed(stacks.into_iter().map(|stack| self.label(stack)))
-    }
 }

@@ -96,7 +96,7 @@ impl Session {
             }
         }
         let mut report = self.plan_and_save(dir, preview, &self.targets, |index| index.rests_on = rests_on).await?;
-        self.warn_of_protected(&report.stacks);
+        self.warn_of_protected(&report.stacks).await;
         report.orphans = self.warn_of_orphans().await;
         Ok(report)
     }
@@ -156,7 +156,7 @@ impl Session {
         if whole.complete {
             files::remove(&dir.join(PARTS))?;
         }
-        self.warn_of_protected(&report.stacks);
+        self.warn_of_protected(&report.stacks).await;
         report.orphans = self.warn_of_orphans().await;
         Ok(report)
     }

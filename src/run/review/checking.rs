@@ -91,10 +91,7 @@ impl Session {
     pub(in crate::run) async fn recall_plans(&self, review: &Review, preview: &Preview) -> Result<Vec<Outcome>> {
         let mut outcomes = Vec::new();
         for &stack in &self.targets {
-            if self.is_protected(stack) {
-                // Protection follows the module's `moved` blocks.
-                self.site(stack).await?;
-            }
+            self.prepare_guard(stack).await?;
             let (index, id) = (review.index.borrow(), &self.unit(stack).id);
             let account = index.accounts.get(&id.to_string()).ok_or_else(|| review.stale("its index is damaged"))?;
             let forecast = account.forecast().filter(|_| review.progress.finish(id).is_none());

@@ -31,7 +31,8 @@ const INDEX: &str = "review.json";
 const STACKS: &str = "stacks";
 pub(super) const PARTS: &str = "parts";
 pub(super) const NEXT: &str = "next";
-const NOTICE: &str = "This directory holds secrets: saved plans contain every input and sensitive value. Only plan.md and plan.html are fit to share.";
+const NOTICE: &str = "This directory holds secrets: saved plans contain every input and sensitive value. \
+     Only plan.md and plan.html are fit to share.";
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Index {

@@ -1,7 +1,9 @@
 //! `protect` and `--no-destroy`.
 
+use serde_json::json;
+
 use super::fixtures::{DATABASE, deployed, pair, rotate_key};
-use crate::support::Project;
+use crate::support::{Project, Repository};
 
 fn protect_db(project: &Project, what: &str) {
     project.edit("stacks.yaml", "  db:\n", &format!("  db:\n    protect: {what}\n"));
@@ -93,8 +95,13 @@ fn a_dependent_that_cannot_be_planned_yet_is_named_and_guarded_at_its_own_apply(
     protect_db(&project, "true");
     rotate_key(&project);
     let before = project.read(".orch-state/dev/db.tfstate");
-    project.orch("all up --yes --json").exits(3).says("unchecked").reports("kms", "applied").reports("db", "refused");
+    let run = project.orch("all up --yes --json").exits(3).says("unchecked");
+    assert_eq!(run.reports("kms", "applied").reports("db", "refused").json()["notes"], json!([]));
     assert_eq!(project.read(".orch-state/dev/db.tfstate"), before);
+
+    // Outside the run it never has its turn, so the report keeps the note.
+    let run = project.orch("up kms --yes --json --input generation=9").ok();
+    assert!(run.json()["notes"][0].as_str().unwrap().starts_with("unchecked, since it cannot be planned yet: `db`"));
 }
 
 #[test]
@@ -105,6 +112,24 @@ fn a_pattern_follows_a_move_inside_a_child_module() {
         .stack("db", "module \"data\" {\n source = \"../../data\"\n count = 1\n}")
         .file("data/main.tf", child);
     deployed(project).orch("down db --yes").exits(3).says("module.data[0].terraform_data.new would be");
+}
+
+#[test]
+fn a_move_that_no_pattern_follows_is_refused_until_the_new_address_is_protected() {
+    let project = Project::new("stacks:\n  db:\n    protect: [module.data.terraform_data.old]");
+    let repository = Repository(&project);
+    let call = |commit: String| format!("module \"data\" {{ source = \"{}?ref={commit}\" }}", repository.url());
+    project.write("stacks/db/main.tf", &call(repository.commit("main.tf", "resource \"terraform_data\" \"old\" {}")));
+    project.orch("up db --yes").ok();
+
+    let renamed =
+        "resource \"terraform_data\" \"new\" {}\nmoved {\n from = terraform_data.old\n to = terraform_data.new\n}";
+    project.write("stacks/db/main.tf", &call(repository.commit("main.tf", renamed)));
+    project.orch("plan db").ok().says("`up` will refuse");
+    project.orch("up db --yes").exits(3).says("add `module.data.terraform_data.new` to `protect`");
+    project.edit("stacks.yaml", ".old", ".new");
+    project.orch("up db --yes").ok().says("1 moved");
+    project.orch("down db --yes").exits(3);
 }
 
 #[test]

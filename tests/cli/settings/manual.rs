@@ -12,8 +12,7 @@ use regex::Regex;
 use serde_json::Value;
 
 use super::secrets::{encrypt, provide};
-use super::sources::Repository;
-use crate::support::{Moto, Project};
+use crate::support::{Moto, Project, Repository};
 
 /// The module behind every stack of the examples.
 fn module() -> String {

@@ -8,14 +8,12 @@
 //! project.orch("up db --yes").exits(3).says("kms.key_id");
 //! ```
 
-// A toolbox: a tool may wait for the test that needs it.
-#![allow(dead_code, unused_imports)]
-
 mod http;
 mod http_backend;
 mod moto;
 mod process;
 mod project;
+mod repository;
 mod run;
 mod spy;
 mod tools;
@@ -28,6 +26,7 @@ pub use http_backend::{Fault, HttpBackend};
 pub use moto::Moto;
 pub use process::{Command, Running};
 pub use project::Project;
+pub use repository::Repository;
 pub use run::Run;
 pub use rustix::process::Signal;
 pub use spy::{Call, Spy};

@@ -10,7 +10,7 @@ use super::{Command, Engine, Running, tool};
 
 /// The server is killed when this is dropped.
 pub struct Moto {
-    server: Running,
+    _server: Running,
     host: String,
 }
 
@@ -25,7 +25,7 @@ impl Moto {
             .start();
         let banner = server.expect("Press CTRL+C").text();
         let host = Regex::new(r"127\.0\.0\.1:\d+").unwrap().find(&banner).unwrap().as_str().to_owned();
-        Self { server, host }
+        Self { _server: server, host }
     }
 
     pub fn url(&self) -> String {
@@ -88,10 +88,6 @@ impl Moto {
 
     pub fn write(&self, bucket: &str, key: &str, text: &str) {
         self.s3("PUT", &format!("{bucket}/{key}"), text).expect("the bucket exists");
-    }
-
-    pub fn delete(&self, bucket: &str, key: &str) {
-        self.s3("DELETE", &format!("{bucket}/{key}"), "").expect("the bucket exists");
     }
 
     pub fn create_lock_table(&self, name: &str) {

@@ -6,7 +6,6 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 const WRAPPER: &str = r#"
 subcommand=
@@ -42,7 +41,6 @@ pub struct Call {
     /// Where the engine works, after any `-chdir`.
     pub dir: PathBuf,
     pub pid: i32,
-    pub started: SystemTime,
     id: String,
     earlier: Vec<String>,
     /// Those of `earlier` that had not ended.
@@ -116,7 +114,6 @@ impl Spy {
             args: args.iter().map(ToString::to_string).collect(),
             dir,
             pid: pid.parse().unwrap(),
-            started: path.metadata().unwrap().modified().unwrap(),
             id: id.to_owned(),
             earlier: earlier.to_vec(),
             alive: earlier.iter().filter(|id| alive.contains(*id)).cloned().collect(),

@@ -32,11 +32,6 @@ impl Engine {
             Self::Terraform1_5 => "terraform-1.5.7/terraform",
         })
     }
-
-    /// Whether its S3 backend accepts `use_lockfile`.
-    pub fn has_s3_lock_files(self) -> bool {
-        matches!(self, Self::Tofu1_11 | Self::Terraform1_15)
-    }
 }
 
 pub fn repository() -> &'static Path {

@@ -1,7 +1,5 @@
 //! Encodings and digests. A resource may store the text, so it must match the engines' to the byte.
 
-use std::rc::Rc;
-
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use sha2::Digest;
@@ -9,7 +7,7 @@ use sha2::Digest;
 use super::{Builtin, Given, number};
 use crate::config::node::{Data, Node};
 use crate::config::yaml;
-use crate::diagnostic::{Result, SourceFile, Span};
+use crate::diagnostic::Result;
 use crate::value::Value;
 
 pub const FUNCTIONS: &[Builtin] = &[
@@ -39,11 +37,8 @@ pub const FUNCTIONS: &[Builtin] = &[
         Ok(given.text(0)?.bytes().map(encode).collect::<String>().into())
     }),
     ("yamldecode", 1, 1, |given| {
-        let parsed = yaml::parse(&Rc::new(SourceFile { name: String::new(), text: given.text(0)? }));
-        parsed.map(|node| typed(&node)).map_err(|error| {
-            let line = error.places.first().map_or(1, Span::line);
-            given.error(format!("was not given valid YAML: line {line}: {}", error.message))
-        })
+        let parsed = yaml::parse_value(given.text(0)?);
+        parsed.map(|node| typed(&node)).map_err(|why| given.error(format!("was not given valid YAML: {why}")))
     }),
     ("yamlencode", 1, 1, |given| {
         let mut text = String::new();

@@ -1,0 +1,73 @@
+//! The settings whose default depends on the stack or the machine: its source, engine and lock file.
+
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use super::instances::Instance;
+use super::{ModuleSource, Release, mistakes};
+use crate::diagnostic::Result;
+use crate::files::{self, find_on_path};
+use crate::layout::PROVIDER_LOCK_FILE;
+use crate::module::Dialect;
+
+static DEFAULT_ENGINE: LazyLock<&str> = LazyLock::new(|| {
+    if find_on_path("tofu").is_none() && find_on_path("terraform").is_some() { "terraform" } else { "tofu" }
+});
+
+/// Goes by the engine's name, since loading runs nothing.
+pub fn dialect_of(engine: &str) -> Dialect {
+    if files::name(Path::new(engine)).contains("terraform") { Dialect::Terraform } else { Dialect::OpenTofu }
+}
+
+impl Instance {
+    pub fn is_external(&self) -> Result<bool> {
+        Ok(self.settings().flag("external")?.unwrap_or(false))
+    }
+
+    pub fn source(&self) -> Result<ModuleSource> {
+        let settings = self.settings();
+        let source = match settings.text("source")? {
+            Some(text) if text.trim().is_empty() => {
+                let span = self.merged.get("source").map_or(&self.span, |source| &source.span);
+                return Err(span.error("`source` is empty").remedy("give a path or a module address, or leave it out"));
+            }
+            Some(text) => ModuleSource::parse(&text, settings.text("version")?, &self.scope.root),
+            None if self.is_external()? => ModuleSource::None,
+            None => self.usual_dir().map_or(ModuleSource::None, ModuleSource::Local),
+        };
+        if let Some(version) = self.merged.get("version").filter(|_| !source.is_from_registry()) {
+            let error = version.span.error("`version` is for a registry source");
+            return Err(error.remedy("remove it; a git source takes `?ref=` instead"));
+        }
+        Ok(source)
+    }
+
+    /// `stacks/NAME`, or else the directory of a stack that it extends.
+    fn usual_dir(&self) -> Option<PathBuf> {
+        let mut dirs = self.declared_as.iter().map(|name| self.settings().path(&format!("stacks/{name}")));
+        let own = dirs.next()?;
+        Some(dirs.find(|dir| !own.is_dir() && dir.is_dir()).unwrap_or(own))
+    }
+
+    pub fn engine(&self) -> Result<String> {
+        let Some((engine, setting)) = self.settings().text("engine")?.zip(self.merged.get("engine")) else {
+            return Ok((*DEFAULT_ENGINE).to_owned());
+        };
+        Release::of(&engine).map_err(|error| error.at(&setting.span))?;
+        mistakes::check_engine(&engine, setting).map(|()| engine)
+    }
+
+    pub fn lock_file(&self, source: &ModuleSource) -> Result<PathBuf> {
+        let settings = self.settings();
+        let path = match (settings.text("lock_file")?, source) {
+            (Some(path), _) => settings.path(&path),
+            (None, ModuleSource::Local(dir)) => dir.join(PROVIDER_LOCK_FILE),
+            (None, _) => settings.path(&format!("locks/{}.hcl", self.scope.id.name)),
+        };
+        if let Some(setting) = self.merged.get("lock_file").filter(|_| path.is_dir()) {
+            let error = setting.span.error("this is a directory");
+            return Err(error.remedy("name a file, such as `locks/${{ env }}.hcl`"));
+        }
+        Ok(path)
+    }
+}

@@ -1,0 +1,43 @@
+//! Evaluates expressions before anything runs, to find what they ask for.
+
+use super::expr::{Answer, OutputCall, Sight, World};
+use crate::diagnostic::{Result, Span};
+use crate::id::Reference;
+
+/// A call of `output()` that may be evaluated.
+pub struct Use {
+    pub reference: Reference,
+    pub span: Span,
+    pub has_default: bool,
+}
+
+/// A world that knows nothing, and notes what it was asked.
+pub struct Survey {
+    sight: Sight,
+    pub uses: Vec<Use>,
+}
+
+impl Survey {
+    pub fn new(sight: Sight) -> Survey {
+        Survey { sight, uses: Vec::new() }
+    }
+}
+
+impl World for Survey {
+    fn sight(&self) -> Sight {
+        self.sight
+    }
+
+    fn output(&mut self, call: &OutputCall) -> Result<Answer> {
+        self.uses.push(Use {
+            reference: call.reference.clone(),
+            span: call.span.clone(),
+            has_default: call.has_default,
+        });
+        Ok(Answer::UNKNOWN)
+    }
+
+    fn command(&mut self, _: Vec<String>) -> Result<Option<String>> {
+        Ok(None)
+    }
+}

@@ -1,0 +1,76 @@
+//! `build`: writes a directory in which the bare engine can run a stack.
+
+use std::path::{Path, PathBuf};
+
+use super::Session;
+use super::driver::Pass;
+use super::place::Place;
+use crate::diagnostic::{Kind, Result, listed};
+use crate::engine::rescue;
+use crate::module::Module;
+use crate::resolve::Draft;
+use crate::{files, layout};
+
+const MARKER: &str = ".orch-build";
+
+pub struct Built {
+    pub dir: PathBuf,
+    pub engine: &'static str,
+}
+
+impl Session {
+    pub async fn build(&self, stack: usize, out: Option<&Path>) -> Result<Built> {
+        let (pass, unit) = (Pass::default(), self.unit(stack));
+        self.check_inputs()?;
+        let place = self.real_place(&pass, stack).await?;
+        self.refuse_unsaved(stack)?;
+        self.guard_address(stack, &place).await?;
+        let inputs = self.real_inputs(&pass, stack, &mut self.blank_outcome(stack)).await?;
+        let code = self.code_with(&place.site, inputs.draft(), &self.estate.project.library)?;
+
+        let usual = || self.layout().disposable().join("build").join(&*unit.id.env).join(unit.id.flat_name());
+        let base = out.map_or_else(usual, Path::to_owned);
+        if !files::list(&base).is_empty() && !base.join(MARKER).exists() {
+            let error = Kind::Usage.error(format!("{} holds something other than a build", base.display()));
+            return Err(error.remedy("give `--out` a new or empty directory"));
+        }
+        let draft = self.fit_to_leave_in(&base, &place, inputs.draft(), &code.tree.root)?;
+
+        files::create_ignored_dir(&self.layout().disposable())?;
+        rescue::search_in(self.layout(), &unit.id, &base)?;
+        self.refuse_unsaved(stack)?;
+        files::remove(&base)?;
+        files::write_private(&base.join(MARKER), "")?;
+        place.reader.make_room_locally()?;
+        let engine = &place.site.engine;
+        let dir = engine.build(&base, &code, &draft, &place.backend, &unit.present_var_files()?, &unit.lock_file)?;
+        if unit.settings.get("environment").or(unit.settings.get("auth")).is_some() {
+            self.log.warn("the stack's `environment` and `auth` are not part of a build; `orch run` has them");
+        }
+        Ok(Built { dir, engine: engine.binary.name() })
+    }
+
+    /// The inputs, less the secret ones if `dir` is under `.orch`.
+    fn fit_to_leave_in(&self, dir: &Path, place: &Place, whole: &Draft, module: &Module) -> Result<Draft> {
+        let mut draft = Draft { values: whole.values.clone(), generated: whole.generated.clone(), ..Draft::default() };
+        let is_secret = |name: &&String| {
+            whole.secret_variables.contains(*name)
+                || module.variables.get(*name).is_some_and(|variable| variable.sensitive || variable.ephemeral)
+        };
+        let secrets: Vec<&String> = whole.values.keys().filter(is_secret).collect();
+        let is_disposable = dir.components().any(|part| part.as_os_str() == layout::DISPOSABLE_DIR);
+        if is_disposable && place.is_secret {
+            let error = Kind::Refused.error("the backend's settings hold a secret, which is never left in .orch");
+            return Err(error.remedy("build with `--out DIR`, and delete that afterwards"));
+        } else if is_disposable && !secrets.is_empty() {
+            draft.values.retain(|name, _| !secrets.contains(&name));
+            self.log.warn(&format!(
+                "secrets are never left in .orch, so {} is left out; give it as TF_VAR_NAME, or build with `--out DIR`",
+                listed(&secrets)
+            ));
+        } else if !secrets.is_empty() {
+            self.log.warn(&format!("{} holds secrets; delete it when you are done", dir.display()));
+        }
+        Ok(draft)
+    }
+}

@@ -1,0 +1,56 @@
+//! Whether a failed init, plan or apply is tried again.
+
+use super::job::Job;
+use crate::diagnostic::{Error, Kind, Result};
+use crate::engine::causes;
+
+/// A plan or init that is killed is tried this often in all, each time with fewer running.
+const TRIES_WHEN_KILLED: u32 = 4;
+
+/// Counts a step's failures against the stack's `retry` setting.
+#[derive(Default)]
+pub struct Attempts {
+    transient: u32,
+    killed: u32,
+    reinitialised: bool,
+    reauthorised: bool,
+}
+
+impl Job<'_> {
+    /// Waits before another try, or gives the error back if there is to be none.
+    pub async fn retry_after(&self, error: Error, attempts: &mut Attempts) -> Result<()> {
+        let (log, retry) = (&self.site.engine.log, &self.site.unit.retry);
+        if error.kind == Kind::Killed && attempts.killed + 1 < TRIES_WHEN_KILLED {
+            attempts.killed += 1;
+            log.note(&format!(
+                "{}; trying again with fewer running (at most {})",
+                error.message,
+                self.session.host.processes.limit()
+            ));
+            return Ok(());
+        }
+        if causes::needs_init(&error) && !std::mem::replace(&mut attempts.reinitialised, true) {
+            return self.work.distrust_init();
+        }
+        if let Some(place) = self.place.as_ref().filter(|_| !attempts.reauthorised)
+            && self.session.drop_expired_credentials(place, &error).await
+        {
+            attempts.reauthorised = true;
+            log.note("the credentials have expired; running `auth` again");
+            return Ok(());
+        }
+        attempts.transient += 1;
+        if !causes::is_transient(&error, retry) || attempts.transient >= retry.attempts {
+            return Err(error);
+        }
+        let delay = retry.delay.saturating_mul(2_u32.pow((attempts.transient - 1).min(6)));
+        log.note(&format!(
+            "{} with an error worth retrying; try {} of {} in {}",
+            error.message,
+            attempts.transient + 1,
+            retry.attempts,
+            humantime::format_duration(delay)
+        ));
+        self.session.host.processes.sleep(delay).await
+    }
+}
