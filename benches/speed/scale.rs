@@ -41,10 +41,14 @@ fn with_fake_engine(count: usize, width: usize) -> Estate {
 }
 
 pub fn growth() {
-    for (shape, is_chain) in [("ten waves", false), ("one chain", true)] {
+    let direct = [("first up", "all up --yes"), ("no-op plan", "all plan")];
+    let reviewed = [("saving a first plan", "all plan --out review"), ("applying it", "all up --plan review")];
+    for (shape, is_chain, runs) in
+        [("ten waves", false, direct), ("one chain", true, direct), ("ten waves", false, reviewed)]
+    {
         for count in [1_000, 10_000] {
             let estate = with_fake_engine(count, if is_chain { 1 } else { count / 10 });
-            for (title, words) in [("first up", "all up --yes"), ("no-op plan", "all plan")] {
+            for (title, words) in runs {
                 println!("{count:>6} stacks in {shape}, {title}: {}", own_usage(estate.orch(words)));
             }
         }

@@ -1,4 +1,7 @@
 //! How far a review has been applied. Each run writes one file, and reads those of all the others.
+//!
+//! While it runs, it leaves a note for each stack instead, since rewriting the file each time would cost the square
+//! of the stacks. Only a run that is killed leaves its notes behind.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -9,12 +12,13 @@ use serde::{Deserialize, Serialize};
 use super::{Task, VERSION, Vault, vault};
 use crate::diagnostic::Result;
 use crate::engine::{State, StateMark};
-use crate::files;
 use crate::id::StackId;
 use crate::run::upstream::Nulls;
+use crate::{digest, files};
 
 const OF_WHOLE: &str = "progress.json";
 const OF_PARTS: &str = "progress";
+const NOTES: &str = "notes";
 
 #[derive(Default, Serialize, Deserialize)]
 struct Record {
@@ -44,7 +48,16 @@ pub struct Progress {
 
 pub fn remove(dir: &Path) -> Result<()> {
     let whole = dir.join(OF_WHOLE);
-    [vault::encrypted(&whole), whole, dir.join(OF_PARTS)].iter().try_for_each(|path| files::remove(path))
+    let paths = [vault::encrypted(&whole), whole.with_extension(NOTES), whole, dir.join(OF_PARTS)];
+    paths.iter().try_for_each(|path| files::remove(path))
+}
+
+/// The records in `dir`, by their plain names, also of runs that have left only notes.
+fn records_in(dir: &Path) -> BTreeSet<PathBuf> {
+    let plain =
+        files::list(dir).into_iter().map(|path| path.with_file_name(files::name(&path).trim_end_matches(".age")));
+    let records = plain.filter(|path| path.extension().is_some_and(|ending| ending == "json" || ending == NOTES));
+    records.map(|path| path.with_extension("json")).collect()
 }
 
 impl Progress {
@@ -55,15 +68,12 @@ impl Progress {
             (Some(part), true) => dir.join(OF_PARTS).join(format!("verified.{}.json", part.label())),
             (Some(part), false) => dir.join(OF_PARTS).join(format!("{}.json", part.label())),
         };
-        let of_parts = files::list(&dir.join(OF_PARTS)).into_iter();
-        let of_parts = of_parts.map(|path| path.with_file_name(files::name(&path).trim_end_matches(".age")));
-        let (mut own, mut others) =
-            (Record { version: VERSION, review: review.to_owned(), ..Record::default() }, Record::default());
-        for found in of_parts.filter(|path| files::name(path).ends_with(".json")).chain([dir.join(OF_WHOLE)]) {
-            match vault.read_versioned::<Record>(&found, VERSION)?.filter(|record| record.review == review) {
-                Some(record) if found == path => own = record,
-                Some(record) => others.absorb(record),
-                None => {}
+        let (mut own, mut others) = (Record::of(review), Record::default());
+        for run in records_in(&dir.join(OF_PARTS)).into_iter().chain([dir.join(OF_WHOLE)]) {
+            let into = if run == path { &mut own } else { &mut others };
+            for found in records_in(&run.with_extension(NOTES)).into_iter().chain([run]) {
+                let record = vault.read_versioned::<Record>(&found, VERSION)?;
+                record.into_iter().filter(|record| record.review == review).for_each(|record| into.absorb(record));
             }
         }
         Ok(Progress { path, vault: vault.clone(), own: own.into(), others })
@@ -95,28 +105,41 @@ impl Progress {
 
     pub fn note_started(&self, id: &StackId) -> Result<()> {
         self.own.borrow_mut().stacks.insert(id.to_string(), None);
-        self.save()
+        self.write_note(id, None)
     }
 
     pub fn note_not_started(&self, id: &StackId) -> Result<()> {
         self.own.borrow_mut().stacks.remove(&id.to_string());
-        self.save()
+        files::remove(&self.vault.stored(&self.note_path(id)))
     }
 
-    /// A stack that needed nothing is written with the next that does, since losing that costs only a read.
+    /// A stack that needed nothing gets no note, since losing that costs only a read.
     pub fn note_finished(&self, id: &StackId, state: &State, nulls: &Nulls) -> Result<()> {
         let finish = Finish { state: state.mark.clone(), nulls: nulls.clone(), applied: self.has_started(id) };
-        let is_urgent = finish.applied;
-        self.own.borrow_mut().stacks.insert(id.to_string(), Some(finish));
-        if is_urgent { self.save() } else { Ok(()) }
+        self.own.borrow_mut().stacks.insert(id.to_string(), Some(finish.clone()));
+        if finish.applied { self.write_note(id, Some(finish)) } else { Ok(()) }
+    }
+
+    fn note_path(&self, id: &StackId) -> PathBuf {
+        self.path.with_extension(NOTES).join(format!("{}.json", digest::of_parts([id.to_string()])))
+    }
+
+    fn write_note(&self, id: &StackId, finish: Option<Finish>) -> Result<()> {
+        let note = Record { stacks: [(id.to_string(), finish)].into(), ..Record::of(&self.own.borrow().review) };
+        self.vault.write(&self.note_path(id), files::pretty_json(&note).as_bytes())
     }
 
     pub fn save(&self) -> Result<()> {
-        self.vault.write(&self.path, files::pretty_json(&*self.own.borrow()).as_bytes())
+        self.vault.write(&self.path, files::pretty_json(&*self.own.borrow()).as_bytes())?;
+        files::remove(&self.path.with_extension(NOTES))
     }
 }
 
 impl Record {
+    fn of(review: &str) -> Record {
+        Record { version: VERSION, review: review.to_owned(), ..Record::default() }
+    }
+
     fn absorb(&mut self, other: Record) {
         self.verified.extend(other.verified);
         for (key, finish) in other.stacks {

@@ -133,6 +133,23 @@ fn engines_save_state_and_unlock_when_orch_is_killed() {
 }
 
 #[test]
+fn a_saved_plan_goes_on_after_orch_was_killed() {
+    let project = Project::new("stacks: {a: {}, b: {after: [a]}}").stack("a", PLAIN).stack("b", Gate::MODULE);
+    let key = project.orch("ci key").ok().stdout;
+    let project = project.env("ORCH_PLAN_KEY", key);
+    project.orch("all plan --out review").ok();
+    let mut killed = project.spawn("all up --plan review");
+    Gate(&project).await_arrival();
+    killed.signal(Signal::KILL).wait();
+
+    Gate(&project).open();
+    let run = project.orch("all up --plan review --json").ok();
+    assert_eq!(run.stack("a")["reason"], "applied by an earlier run");
+    assert_eq!(Gate(&project).creations(), 1);
+    assert!(project.exists("review/progress.json.age") && !project.exists("review/progress.notes"));
+}
+
+#[test]
 fn a_run_waits_for_the_engine_that_a_killed_run_left_behind() {
     let project = stubborn();
     let mut killed = project.spawn("all up --yes");
