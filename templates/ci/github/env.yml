@@ -221,7 +221,8 @@ jobs:
         if: always()
         with:
           name: orch.{{ env.id }}.progress.{{ label }}
-          path: "{{ prefix }}.orch/plan/{{ "progress/" ~ label if distribute else "progress" }}.json.age"
+          # One file, or a directory of notes if orch was killed.
+          path: "{{ prefix }}.orch/plan/{{ "progress/" ~ label if distribute else "progress" }}.*"
           if-no-files-found: ignore
           include-hidden-files: true
           overwrite: true
