@@ -1,6 +1,6 @@
 //! How a run tells of its progress. Workers report; one sink prints.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::PathBuf;
@@ -76,25 +76,43 @@ pub struct Log {
     sink: Rc<dyn Sink>,
     /// Open only for a stack that runs, so that reading a stack keeps its last log.
     file: RefCell<Option<(PathBuf, File)>>,
+    holds: Cell<usize>,
+}
+
+/// Keeps a log's file from closing. It closes with the last of these, so a run has files open only for running stacks.
+pub struct Hold(Rc<Log>);
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        self.0.holds.update(|holds| holds - 1);
+        if self.0.holds.get() == 0 {
+            self.0.close();
+        }
+    }
 }
 
 impl Log {
     /// An empty `label` speaks for the whole run.
     pub fn new(label: String, sink: &Rc<dyn Sink>) -> Rc<Log> {
-        Rc::new(Log { label, sink: Rc::clone(sink), file: RefCell::new(None) })
+        Rc::new(Log { label, sink: Rc::clone(sink), file: RefCell::new(None), holds: Cell::new(0) })
     }
 
-    pub fn open(&self, path: PathBuf, append: bool) -> Result<()> {
+    pub fn hold(self: &Rc<Log>) -> Hold {
+        self.holds.update(|holds| holds + 1);
+        Hold(Rc::clone(self))
+    }
+
+    pub fn open(self: &Rc<Log>, path: PathBuf, append: bool) -> Result<Hold> {
         if !append {
             files::remove(&path)?;
         }
         let file = files::open_private(&path)?;
         *self.file.borrow_mut() = Some((path, file));
-        Ok(())
+        Ok(self.hold())
     }
 
     /// Masks the log once more: an apply may have printed a value before it was known to be secret.
-    pub fn close(&self) {
+    fn close(&self) {
         const LARGEST_REREAD: u64 = 64 << 20;
         let Some((path, file)) = self.file.take() else { return };
         if file.metadata().is_ok_and(|found| found.len() <= LARGEST_REREAD)

@@ -175,11 +175,11 @@ impl Session {
         let (mut outcome, started) = (self.blank_outcome(stack), Instant::now());
         self.sink.emit(Event::Started { label: &outcome.label });
         let log = self.log_of(&outcome.id);
+        let _until_the_error_is_in = log.hold();
         if let Err(error) = Box::pin(work(stack, &mut outcome)).await {
             log.record(&format!("orch: error: {}", error.message));
             outcome.fail(error);
         }
-        log.close();
         outcome.log =
             self.logged.borrow().contains(&stack).then(|| self.layout().shown(&self.layout().log(&outcome.id)));
         outcome.duration = started.elapsed();

@@ -13,6 +13,7 @@ use super::values::Mocks;
 use crate::config::Unit;
 use crate::diagnostic::{Error, Kind, Result};
 use crate::engine::{Code, Engine, Environment, Goal, LockFile, Plan, Request, Setup, Verdict, Workdir, arguments};
+use crate::event::Hold;
 use crate::module::Library;
 use crate::resolve::{Draft, Inputs};
 use crate::value::{Value, hcl};
@@ -30,6 +31,7 @@ pub struct Job<'a> {
     pub var_files: Vec<PathBuf>,
     pub locks: LockFile,
     has_run_hook: bool,
+    _log: Option<Hold>,
 }
 
 /// Checks those of a stack's `args` that are written out.
@@ -44,14 +46,13 @@ pub fn check_arguments(unit: &Unit) -> Result<()> {
 }
 
 impl Session {
-    /// Waits for the stack's work directory, and starts its log if the command is for it.
-    pub(super) async fn claim(&self, site: &Site, stack: usize) -> Result<std::fs::File> {
-        let lock = self.host.claim(&site.unit.id, &site.engine.log).await?;
-        if self.targets.contains(&stack) {
-            let is_first = self.logged.borrow_mut().insert(stack);
-            site.engine.log.open(self.layout().log(&site.unit.id), !is_first)?;
+    /// Only a stack that the command is for gets a log file.
+    fn open_log(&self, site: &Site, stack: usize) -> Result<Option<Hold>> {
+        if !self.targets.contains(&stack) {
+            return Ok(None);
         }
-        Ok(lock)
+        let is_first = self.logged.borrow_mut().insert(stack);
+        site.engine.log.open(self.layout().log(&site.unit.id), !is_first).map(Some)
     }
 }
 
@@ -75,7 +76,8 @@ impl<'a> Job<'a> {
     ) -> Result<Job<'a>> {
         let site = session.site(stack).await?;
         let code = session.code_with(&site, draft, &session.estate.project.library)?;
-        let lock = session.claim(&site, stack).await?;
+        let lock = session.host.claim(&site.unit.id, &site.engine.log).await?;
+        let _log = session.open_log(&site, stack)?;
         let (backend, is_secret) =
             (place.as_ref().map(|place| &place.backend), place.as_ref().is_some_and(|place| place.is_secret));
         let work = Workdir::open(&site.engine, lock, &code, draft, backend, is_secret)?;
@@ -85,7 +87,7 @@ impl<'a> Job<'a> {
             error.remedy(format!("mend it, or delete it and run `{}`", site.unit.id.command("lock")))
         })?;
         let var_files = site.unit.present_var_files()?;
-        Ok(Job { session, pass, stack, site, place, code, work, var_files, locks, has_run_hook: false })
+        Ok(Job { session, pass, stack, site, place, code, work, var_files, locks, has_run_hook: false, _log })
     }
 
     pub async fn engine(&self) -> Result<Engine> {

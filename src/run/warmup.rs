@@ -53,7 +53,6 @@ impl Session {
             let warming = Rc::clone(warmup.taken.borrow_mut().entry(stack).or_default());
             let _held = warming.lock().await;
             let _ = Box::pin(self.initialise_early(&offline, stack)).await;
-            self.log_of(id).close();
         };
         futures_util::stream::iter(later).for_each_concurrent(room, &warm).await;
     }

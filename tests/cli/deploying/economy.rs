@@ -41,3 +41,17 @@ fn later_waves_are_initialised_while_earlier_ones_run() {
     project.orch("all up --yes").ok();
     assert_eq!(spy.count("init"), 2);
 }
+
+/// One file left open for each stack would end a large run at the system's limit.
+#[test]
+#[cfg(target_os = "linux")]
+fn a_stack_that_is_not_running_has_no_file_open() {
+    let project = super::fixtures::many(3, super::fixtures::PLAIN);
+    let spy = project.spy();
+    spy.before("ls -l /proc/$PPID/fd | grep -c '/.orch/logs/' >>\"$HOME/open\" || true");
+    for command in ["all plan --out review", "all up --plan review", "all drift", "all down --yes"] {
+        project.orch(format!("{command} -j1").as_str()).ok();
+        let counts = std::fs::read_to_string(project.outside("home/open")).unwrap();
+        assert_eq!(counts.lines().max(), Some("1"), "{command}");
+    }
+}
