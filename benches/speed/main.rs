@@ -7,7 +7,7 @@ mod measure;
 mod rivals;
 mod scale;
 
-const BENCHMARKS: [(&str, fn()); 9] = [
+const BENCHMARKS: [(&str, fn()); 10] = [
     ("random", rivals::random_provider),
     ("bare", rivals::no_provider),
     ("aws", rivals::aws_provider),
@@ -15,6 +15,7 @@ const BENCHMARKS: [(&str, fn()); 9] = [
     ("graph", rivals::graph),
     ("changed", scale::one_changed_leaf),
     ("growth", scale::growth),
+    ("saved", scale::growth_of_saved_plans),
     ("floods", scale::floods),
     ("real", scale::real_stacks),
 ];

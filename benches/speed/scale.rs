@@ -40,19 +40,24 @@ fn with_fake_engine(count: usize, width: usize) -> Estate {
     estate
 }
 
-pub fn growth() {
-    let direct = [("first up", "all up --yes"), ("no-op plan", "all plan")];
-    let reviewed = [("saving a first plan", "all plan --out review"), ("applying it", "all up --plan review")];
-    for (shape, is_chain, runs) in
-        [("ten waves", false, direct), ("one chain", true, direct), ("ten waves", false, reviewed)]
-    {
-        for count in [1_000, 10_000] {
-            let estate = with_fake_engine(count, if is_chain { 1 } else { count / 10 });
-            for (title, words) in runs {
-                println!("{count:>6} stacks in {shape}, {title}: {}", own_usage(estate.orch(words)));
-            }
+fn grow(shape: &str, width: fn(usize) -> usize, runs: [(&str, &str); 2]) {
+    for count in [1_000, 10_000] {
+        let estate = with_fake_engine(count, width(count));
+        for (title, words) in runs {
+            println!("{count:>6} stacks in {shape}, {title}: {}", own_usage(estate.orch(words)));
         }
     }
+}
+
+pub fn growth() {
+    let runs = [("first up", "all up --yes"), ("no-op plan", "all plan")];
+    grow("ten waves", |count| count / 10, runs);
+    grow("one chain", |_| 1, runs);
+}
+
+pub fn growth_of_saved_plans() {
+    let runs = [("saving a first plan", "all plan --out review"), ("applying it", "all up --plan review")];
+    grow("ten waves", |count| count / 10, runs);
 }
 
 pub fn floods() {
