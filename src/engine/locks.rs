@@ -107,11 +107,15 @@ impl fmt::Display for Holder {
 }
 
 impl Reader {
-    /// Asks for the lock, which is the only way to learn who has it, and gives it straight back.
     pub async fn lock_holder(&self) -> Result<Option<Holder>> {
         if !self.workspace_exists().await? {
             return Ok(None);
         }
+        self.engine.patiently(async || self.probe_lock().await).await
+    }
+
+    /// Asks for the lock, which is the only way to learn who has it, and gives it straight back.
+    async fn probe_lock(&self) -> Result<Option<Holder>> {
         let probe = ["state", "rm", "-no-color", "-dry-run", "-lock-timeout=0s", "orch_probe.no_such_resource"];
         let finished = self.engine.run(self.command(probe).await?).await?;
         let text = finished.stderr.text() + &finished.stdout.text();

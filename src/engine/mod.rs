@@ -20,6 +20,7 @@ mod provider_locking;
 mod reader;
 mod release;
 pub mod rescue;
+mod retry;
 mod sources;
 mod state;
 pub mod store;
@@ -46,6 +47,7 @@ pub use self::reader::Reader;
 pub use self::sources::Fetched;
 pub use self::state::{State, StateMark};
 pub use self::workdir::{Workdir, expected_memory, try_claim};
+use crate::config::Retry;
 use crate::diagnostic::Result;
 use crate::event::Log;
 use crate::id::StackId;
@@ -111,13 +113,15 @@ pub struct Engine {
     pub log: Rc<Log>,
     pub id: StackId,
     pub timeout: Option<Duration>,
+    /// `None` where the caller cannot wait, or tries again itself.
+    pub retry: Option<Retry>,
     /// Its commands start even after a stop, because they save state.
     pub urgent: bool,
 }
 
 impl Engine {
     pub fn urgently(&self) -> Engine {
-        Engine { urgent: true, ..self.clone() }
+        Engine { urgent: true, retry: None, ..self.clone() }
     }
 
     fn command<S: AsRef<OsStr>>(&self, dir: &Path, arguments: impl IntoIterator<Item = S>) -> Result<Command> {

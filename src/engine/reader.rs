@@ -42,11 +42,14 @@ impl Engine {
 
     /// The type and settings of a `backend` block that uses variables, as OpenTofu evaluates it.
     pub async fn evaluate_backend(&self, block: &str, declarations: &str) -> Result<(String, Map)> {
-        let dir = self.host.processes.scratch()?.fresh("");
-        files::write_private(&dir.join("backend.tf"), format!("terraform {{\n{block}\n}}\n{declarations}"))?;
-        let finished = self.run(self.backend_init(&dir)?).await?;
-        backend_block::recorded(&dir.join(backend_block::RECORD))
-            .ok_or_else(|| self.failure("opening the module's own backend", &finished))
+        self.patiently(async || {
+            let dir = self.host.processes.scratch()?.fresh("");
+            files::write_private(&dir.join("backend.tf"), format!("terraform {{\n{block}\n}}\n{declarations}"))?;
+            let finished = self.run(self.backend_init(&dir)?).await?;
+            backend_block::recorded(&dir.join(backend_block::RECORD))
+                .ok_or_else(|| self.failure("opening the module's own backend", &finished))
+        })
+        .await
     }
 
     /// With no provider to be had, this fails on those that the state names, but only after it has set up the backend.
@@ -69,6 +72,10 @@ impl Engine {
 impl Reader {
     pub fn urgently(&self) -> Reader {
         self.using(self.engine.urgently())
+    }
+
+    pub fn without_retries(&self) -> Reader {
+        self.using(Engine { retry: None, ..self.engine.clone() })
     }
 
     /// The same reader with other credentials.
@@ -101,7 +108,7 @@ impl Reader {
         let finished = engine.run(command).await?;
         let only_lacks_providers = super::init::missing_provider(&finished.stderr.text()).is_some();
         if !(record.exists() && (finished.status.success() || only_lacks_providers)) {
-            return Err(self.unreadable(engine.failure("opening the backend", &finished)));
+            return Err(engine.failure("opening the backend", &finished));
         }
         if may_keep && let Ok(text) = files::read_text(&record) {
             files::write_private(&kept, text)?;
@@ -110,9 +117,15 @@ impl Reader {
     }
 
     pub(super) async fn command<S: AsRef<OsStr>>(&self, arguments: impl IntoIterator<Item = S>) -> Result<Command> {
-        let mut command = self.engine.command(self.dir.get_or_try_init(|| self.prepare()).await?, arguments)?;
+        let dir = self.dir.get_or_try_init(|| self.reading(async || self.prepare().await)).await?;
+        let mut command = self.engine.command(dir, arguments)?;
         command.envs(backend_block::environment(&self.backend));
         Ok(command)
+    }
+
+    /// Runs a step that writes nothing. What is still an engine's error after the retries means an unreadable state.
+    async fn reading<T>(&self, step: impl AsyncFn() -> Result<T>) -> Result<T> {
+        self.engine.patiently(step).await.map_err(|error| self.unreadable(error))
     }
 
     fn unreadable(&self, error: Error) -> Error {
@@ -137,10 +150,12 @@ impl Reader {
         if let Some(file) = self.backend.local_file(&self.engine.host.layout.root) {
             return Ok(files::parent(&file).is_dir());
         }
-        let mut command = self.command(["workspace", "list", "-no-color"]).await?;
-        command.env_remove("TF_WORKSPACE");
-        let listed =
-            self.engine.run_checked(command, "listing workspaces").await.map_err(|error| self.unreadable(error))?;
+        let list = async || {
+            let mut command = self.command(["workspace", "list", "-no-color"]).await?;
+            command.env_remove("TF_WORKSPACE");
+            self.engine.run_checked(command, "listing workspaces").await
+        };
+        let listed = self.reading(list).await?;
         Ok(listed.stdout.text().lines().any(|line| line.trim_start_matches('*').trim() == self.backend.workspace))
     }
 
@@ -199,22 +214,20 @@ impl Reader {
     }
 
     async fn pull(&self) -> Result<(Finished, Option<(State, u64)>)> {
-        let finished = self.engine.run(self.command(["state", "pull", "-no-color"]).await?).await?;
-        if !finished.status.success() {
-            // Its stdout may hold part of a state, so only stderr is quoted.
-            return Err(self.unreadable(self.engine.failure_saying(
-                "reading the state",
-                &finished,
-                &finished.stderr.text(),
-            )));
-        }
-        let found = finished.stdout.json();
-        if found.is_none() && !finished.stdout.is_blank() {
-            return Err(
-                self.unreadable(Kind::Engine.error("").detail("The engine printed something other than a state."))
-            );
-        }
-        Ok((finished, found))
+        self.reading(async || {
+            let finished = self.engine.run(self.command(["state", "pull", "-no-color"]).await?).await?;
+            if !finished.status.success() {
+                // Its stdout may hold part of a state, so only stderr is quoted.
+                return Err(self.engine.failure_saying("reading the state", &finished, &finished.stderr.text()));
+            }
+            let found = finished.stdout.json();
+            if found.is_none() && !finished.stdout.is_blank() {
+                let error = Kind::Engine.error("reading the state failed");
+                return Err(error.detail("The engine printed something other than a state."));
+            }
+            Ok((finished, found))
+        })
+        .await
     }
 
     /// Saves the whole state to a file, if there is one.

@@ -23,6 +23,7 @@ impl Session {
 
     /// Reads a state that no stack points at. A remote one that seems not to exist is read again.
     pub(super) async fn read_elsewhere(&self, reader: &Reader, retries: u32) -> Result<State> {
+        let reader = reader.without_retries();
         let mut read = reader.read().await;
         for retry in 1..=retries.min(2) {
             if reader.backend.kind == "local" || read.as_ref().is_ok_and(|state| !state.mark.lineage.is_empty()) {

@@ -19,7 +19,7 @@ pub struct Attempts {
 impl Job<'_> {
     /// Waits before another try, or gives the error back if there is to be none.
     pub async fn retry_after(&self, error: Error, attempts: &mut Attempts) -> Result<()> {
-        let (log, retry) = (&self.site.engine.log, &self.site.unit.retry);
+        let log = &self.site.engine.log;
         if error.kind == Kind::Killed && attempts.killed + 1 < TRIES_WHEN_KILLED {
             attempts.killed += 1;
             log.note(&format!(
@@ -40,17 +40,6 @@ impl Job<'_> {
             return Ok(());
         }
         attempts.transient += 1;
-        if !causes::is_transient(&error, retry) || attempts.transient >= retry.attempts {
-            return Err(error);
-        }
-        let delay = retry.delay.saturating_mul(2_u32.pow((attempts.transient - 1).min(6)));
-        log.note(&format!(
-            "{} with an error worth retrying; try {} of {} in {}",
-            error.message,
-            attempts.transient + 1,
-            retry.attempts,
-            humantime::format_duration(delay)
-        ));
-        self.session.host.processes.sleep(delay).await
+        self.site.engine.wait_out(error, attempts.transient).await
     }
 }

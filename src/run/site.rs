@@ -51,8 +51,9 @@ impl Session {
         let log = self.log_of(&unit.id);
         let binary = self.host.binary(&unit.engine, &log).await?;
         let (host, id) = (Rc::clone(&self.host), unit.id.clone());
+        let (timeout, retry) = (unit.timeout, Some(unit.retry.clone()));
         let engine =
-            Engine { host, binary, environment: Environment::default(), log, id, timeout: unit.timeout, urgent: false };
+            Engine { host, binary, environment: Environment::default(), log, id, timeout, retry, urgent: false };
         let library = &self.estate.project.library;
         let mut revision = None;
         let code = match &unit.source {

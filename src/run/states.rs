@@ -114,7 +114,7 @@ impl Session {
     ) -> Result<State> {
         let (unit, mut retry) = (self.unit(stack), 0);
         loop {
-            let read = async { self.reader(place).await?.read().await }.await;
+            let read = async { self.reader(place).await?.without_retries().read().await }.await;
             let read = read.and_then(|state| self.accept_state(stack, place, &state).map(|()| state));
             let is_final = match &read {
                 Ok(state) => is_enough(state),

@@ -33,11 +33,14 @@ impl Session {
         if !self.options.yes {
             self.ask(&[], "If that run is still going, unlocking lets two write the state at once. Unlock?").await?;
         }
-        // Most engines send no ID to an http backend, which would then release anyone's lock.
-        match reader.lock_holder().await? {
-            None => return Ok(format!("The state of `{label}` is no longer locked.")),
-            Some(now) if now.id != holder.id => return Err(has_changed(&now)),
-            Some(_) => reader.force_unlock(&holder.id).await?,
+        // Most engines send no ID to an http backend, which would then release anyone's lock. So each try looks first.
+        let release = async || match reader.lock_holder().await? {
+            None => Ok(false),
+            Some(now) if now.id != holder.id => Err(has_changed(&now)),
+            Some(_) => reader.force_unlock(&holder.id).await.map(|()| true),
+        };
+        if !place.site.engine.patiently(release).await? {
+            return Ok(format!("The state of `{label}` is no longer locked."));
         }
         if reader.lock_holder().await?.is_some_and(|now| now.id == holder.id) {
             let error = Kind::Locked.error("the backend accepted the request, but the state is still locked");

@@ -71,6 +71,22 @@ fn stuck_s3_and_dynamodb_locks_are_shown_and_released_on_request() {
 }
 
 #[test]
+fn unlock_outlasts_a_passing_fault_at_any_of_its_requests() {
+    let http = HttpBackend::start();
+    let project =
+        deployed(many(1, PLAIN).yaml(&http.yaml()).yaml("retry: {delay: 10ms, patterns: ['giving up after']}\n"));
+    for (request, skip) in [("GET", 0), ("LOCK", 0), ("LOCK", 1), ("UNLOCK", 0), ("LOCK", 2)] {
+        http.plant_lock("dev/s0", ID, WHO);
+        http.fault(&format!("{request} dev/s0"), Fault::status(503).after(skip).times(1));
+        project.fresh_clone().orch("unlock s0 --yes").ok().says("try 2 of 3").says("Unlocked");
+        assert_eq!(http.lock_holder("dev/s0"), None);
+    }
+
+    http.fault("GET dev/s0", Fault::status(503));
+    project.fresh_clone().orch("unlock s0 --yes").exits(1).says("try 3 of 3").says("cannot read the state of `s0`");
+}
+
+#[test]
 fn a_lock_that_is_given_up_in_time_is_waited_for() {
     let (project, http) = locked_on_http(Engine::default());
     let tries = http.count("LOCK dev/s0");
