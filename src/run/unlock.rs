@@ -34,7 +34,7 @@ impl Session {
             self.ask(&[], "If that run is still going, unlocking lets two write the state at once. Unlock?").await?;
         }
         // Most engines send no ID to an http backend, which would then release anyone's lock. So each try looks first.
-        let release = async || match reader.lock_holder().await? {
+        let release = async || match reader.without_retries().lock_holder().await? {
             None => Ok(false),
             Some(now) if now.id != holder.id => Err(has_changed(&now)),
             Some(_) => reader.force_unlock(&holder.id).await.map(|()| true),

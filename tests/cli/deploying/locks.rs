@@ -82,6 +82,12 @@ fn unlock_outlasts_a_passing_fault_at_any_of_its_requests() {
         assert_eq!(http.lock_holder("dev/s0"), None);
     }
 
+    http.plant_lock("dev/s0", ID, WHO);
+    http.fault("LOCK dev/s0", Fault::status(503).after(1));
+    let served = http.faults_served();
+    project.orch("unlock s0 --yes").exits(1);
+    assert_eq!((http.faults_served() - served, http.lock_holder("dev/s0").is_some()), (3, true));
+
     http.fault("GET dev/s0", Fault::status(503));
     project.fresh_clone().orch("unlock s0 --yes").exits(1).says("try 3 of 3").says("cannot read the state of `s0`");
 }
