@@ -59,6 +59,12 @@ pub struct Variable {
     pub description: Option<String>,
 }
 
+impl Variable {
+    pub fn is_secret(&self) -> bool {
+        self.sensitive || self.ephemeral
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct DeclaredOutput {
     /// A template or an identifier: a string that is not null, even while it is unknown.

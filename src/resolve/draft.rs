@@ -6,7 +6,7 @@ use crate::config::expr::Evaluator;
 use crate::config::{self, Overrides, Unit};
 use crate::diagnostic::Result;
 use crate::id::Reference;
-use crate::module::Module;
+use crate::module::{Module, Variable};
 use crate::secret;
 use crate::value::{Map, Value};
 
@@ -52,9 +52,7 @@ impl Draft {
         }
         draft.take_offers(evaluator, unit, module, &wanted)?;
         for (name, value) in &draft.values {
-            if module.variables.get(name).is_some_and(|variable| variable.sensitive || variable.ephemeral)
-                && !draft.secret_variables.contains(name)
-            {
+            if module.variables.get(name).is_some_and(Variable::is_secret) && !draft.secret_variables.contains(name) {
                 secret::register(value);
             }
         }

@@ -7,7 +7,7 @@ use super::driver::Pass;
 use super::place::Place;
 use crate::diagnostic::{Kind, Result, listed};
 use crate::engine::rescue;
-use crate::module::Module;
+use crate::module::{Module, Variable};
 use crate::resolve::Draft;
 use crate::{files, layout};
 
@@ -54,8 +54,7 @@ impl Session {
     fn fit_to_leave_in(&self, dir: &Path, place: &Place, whole: &Draft, module: &Module) -> Result<Draft> {
         let mut draft = Draft { values: whole.values.clone(), generated: whole.generated.clone(), ..Draft::default() };
         let is_secret = |name: &&String| {
-            whole.secret_variables.contains(*name)
-                || module.variables.get(*name).is_some_and(|variable| variable.sensitive || variable.ephemeral)
+            whole.secret_variables.contains(*name) || module.variables.get(*name).is_some_and(Variable::is_secret)
         };
         let secrets: Vec<&String> = whole.values.keys().filter(is_secret).collect();
         let is_disposable = dir.components().any(|part| part.as_os_str() == layout::DISPOSABLE_DIR);

@@ -249,7 +249,7 @@ impl Session {
             value = value.or(Some(Ok(default.clone())));
         }
         let mut value = value.map_or_else(|| "(no value)".into(), worded);
-        if is_secret || variable.sensitive || variable.ephemeral {
+        if is_secret || variable.is_secret() {
             value = secret::MASK.into();
             setters
                 .iter_mut()
