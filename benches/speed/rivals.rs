@@ -61,7 +61,7 @@ pub fn random_provider() {
     race.run("No-op plan", 5, "all plan", &[BARE_PLAN], &[]);
     race.run("No-op up", 5, "all up --yes", &[BARE_APPLY], &[]);
     race.run("Plan in a fresh clone, with a warm store", 5, "all plan", &["init", BARE_PLAN], &CACHES);
-    race.run("First up", 9, "all up --yes", &["init", BARE_APPLY], &[&CACHES[..], &STATES].concat());
+    race.run("First up", 5, "all up --yes", &["init", BARE_APPLY], &[&CACHES[..], &STATES].concat());
 
     for path in ["orch/stacks/s0/main.tf", "terragrunt/s0/main.tf", "bare/s0/main.tf"] {
         race.estate.write(path, &race.estate.read(path).replace("byte_length = 8", "byte_length = 9"));
